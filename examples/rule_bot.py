@@ -1,0 +1,60 @@
+"""A rule-based partner for 2 to 5 players, and the model for wrapping an agent of your own.
+
+    python xp_eval.py examples/rule_bot.py --num-players 3
+
+It has no conventions: a hint means only what it says. Each rule gives some moves a score, and the evaluator takes the
+best legal one.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
+    players, hand, colors, ranks = env.num_agents, env.hand_size, env.num_colors, env.num_ranks
+    cards = colors * ranks
+    board = env.hands_n_feats + int(env.deck_size) - players * hand
+
+    def move_scores(obs: Array) -> Array:
+        others = obs[: (players - 1) * hand * cards].reshape(players - 1, hand, colors, ranks)
+        fireworks, hints, lives = jnp.split(obs[board:], [cards, cards + env.max_info_tokens])
+        height = fireworks.reshape(colors, ranks) @ jnp.arange(1, ranks + 1)
+        playable, dead = jnp.arange(ranks) == height[:, None], jnp.arange(ranks) < height[:, None]
+
+        # What everyone knows of each card, own hand first: a probability for each identity, and the hints it has had.
+        knowledge = obs[-env.v0_belief_n_feats :].reshape(players, hand, -1)
+        belief = knowledge[..., :cards].reshape(players, hand, colors, ranks)
+        hinted = knowledge[0, :, cards:].sum(-1)
+
+        def chance(belief: Array, which: Array) -> Array:
+            return (belief * which).sum((-2, -1)) / jnp.maximum(belief.sum((-2, -1)), 1e-9)
+
+        mine = belief[0] * jnp.where(others.sum((0, 1)) < env.num_cards_of_rank, 1, 0)
+        success, spare_life = chance(mine, playable), lives[: env.max_life_tokens].sum() > 1
+        play = jnp.where(success > jnp.where(spare_life, 0.6, 0.99), 10 + success, success - 10)
+        discard = 1 + chance(mine, dead) - 0.2 * hinted - 0.01 * jnp.arange(hand)  # dead, else unhinted, else oldest
+
+        def hint(kind: Array) -> Array:
+            """kind [values, colors, ranks] says which cards each hint touches -> [others, values]."""
+            touched = jnp.einsum("phcr,vcr->pvh", others, kind)[..., None, None]
+            before, after = chance(belief[1:], playable)[:, None], belief[1:, None] * (kind[:, None] == touched)
+            good = (others * playable).sum((-2, -1))[:, None]
+            after = chance(after, playable)
+            gain = (good * (before < 0.99) * (after - before + (after > 0.99))).sum(-1)
+            gain -= 2 * ((1 - good) * (after > 0.6) * (before <= 0.6)).sum(-1)  # It would tempt them to misplay.
+            return jnp.where(gain > 0.05, 3, 0) + gain - 0.01 * jnp.arange(players - 1)[:, None]
+
+        color_hints = hint(jnp.eye(colors)[:, :, None] * jnp.ones(ranks))
+        rank_hints = hint(jnp.eye(ranks)[:, None, :] * jnp.ones((colors, 1)))
+        return jnp.concatenate([discard, play, color_hints.ravel(), rank_hints.ravel(), jnp.zeros(1)])
+
+    def initial_carry(batch_size: int) -> Any:
+        return ()  # no memory
+
+    def apply(params: Any, carry: Any, obs: Array, legal: Array) -> tuple[Any, Array]:
+        return carry, jax.vmap(move_scores)(obs)
+
+    return initial_carry, apply

@@ -1,0 +1,14 @@
+"""How the xp_* scripts end on a user's mistake: a line or two on standard error, and no traceback."""
+
+from __future__ import annotations
+
+
+class Refusal(SystemExit):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"error: {cause}")
+        self.cause = cause
+
+    @classmethod
+    def of(cls, what: str, error: BaseException) -> Refusal:
+        first_line = str(error).partition("\n")[0]
+        return cls(f"{what} ({type(error).__name__}: {first_line})")

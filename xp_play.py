@@ -1,0 +1,163 @@
+"""Play one seating's games, a batch at a time.
+
+Every game of a batch is on the same turn, so the acting seat is known to Python. The game and each architecture then
+compile once, whoever sits together.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from xp_errors import Refusal
+from xp_policy import Policy, digest
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
+BLOCKS = 20  # The deals fall into this many blocks, whose spread shows how much of a score is the luck of the deals.
+
+
+class Rules(NamedTuple):
+    """With the seating, these decide a result."""
+
+    num_games: int = 5000
+    seed: int = 0
+    sample: bool = False
+
+
+class Table(NamedTuple):
+    state: Any  # JaxMARL's, [games, ...]
+    obs: list[Array]  # for each seat, [games, obs_size]
+    legal: list[Array]  # for each seat, [games, num_actions]
+    alive: Array  # [games], as are the rest. JaxMARL goes on scoring a finished game.
+    score: Array
+    bombed: Array
+
+
+def longest_game(env: HanabiEnv) -> int:
+    return int(2 * (env.deck_size - env.num_agents * env.hand_size) + env.max_info_tokens - 1 + env.num_agents)
+
+
+def views(env: HanabiEnv, state: Any, obs: dict[str, Array]) -> tuple[Any, list[Array], list[Array]]:
+    legal = jax.vmap(env.get_legal_moves)(state)
+    state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
+    return state, [obs[agent] for agent in env.agents], [legal[agent] > 0 for agent in env.agents]
+
+
+@partial(jax.jit, static_argnames="env")
+def deal(env: HanabiEnv, seed: Any, games: Array, alive: Array) -> tuple[Table, Array]:
+    """A game's deck and its luck (a uniform number for each turn) depend only on the seed and the game's number."""
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.PRNGKey(seed)))(games)
+    # Each completed colour can add a turn, by the hint that it returns.
+    size = env.deck_size + longest_game(env) + env.num_colors
+    draws = jax.vmap(partial(jax.random.uniform, shape=(size,)))(keys)
+    obs, state = jax.vmap(env.reset_from_deck)(env.get_full_deck()[draws[:, : env.deck_size].argsort()])
+    table = Table(*views(env, state, obs), alive, jnp.zeros(len(games), int), jnp.zeros(len(games), bool))
+    return table, draws[:, env.deck_size :].T
+
+
+@partial(jax.jit, static_argnames="env")
+def advance(env: HanabiEnv, table: Table, action: Array) -> Table:
+    state, reward = jax.vmap(env.step_game)(table.state, table.state.step % env.num_agents, action)
+    obs = jax.vmap(env.get_obs)(state, table.state, action)
+    score, bombed = table.score + jnp.where(table.alive, reward, 0).astype(int), table.alive & state.out_of_lives
+    return Table(*views(env, state, obs), table.alive & ~state.terminal, score, table.bombed | bombed)
+
+
+@partial(jax.jit, static_argnames="sample")
+def choose(logits: Array, legal: Array, alive: Array, luck: Array, sample: bool) -> tuple[Array, Array]:
+    """The best legal move with ties broken uniformly, or a draw from the policy -> (action, whether any is NaN)."""
+    masked = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
+    gap = masked - masked.max(-1, keepdims=True)
+    weight = jnp.exp(gap) if sample else (gap == 0).astype(float)
+    total = jnp.where(weight > 0, weight.cumsum(-1), 0)
+    action = (total >= (1 - luck[:, None]) * total.max(-1, keepdims=True)).argmax(-1)
+    return action, (jnp.isnan(logits).any(-1) & alive).any()
+
+
+@partial(jax.jit, static_argnames="apply")
+def watch(apply: Any, *inputs: Any) -> Any:
+    """A waiting seat's new memory. The compiler drops the layers that only the logits need."""
+    return apply(*inputs)[0]
+
+
+def turns(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray) -> Iterator[Table]:
+    """The table after each turn of the numbered games, until the last of them ends."""
+    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games)
+    params, carries = [policy.params for policy in seats], [policy.initial_carry(len(games)) for policy in seats]
+    for turn, turn_luck in enumerate(np.asarray(luck)):
+        acting = turn % len(seats)
+        for seat, policy in enumerate(seats):
+            inputs = params[seat], carries[seat], table.obs[seat], table.legal[seat]
+            try:
+                if seat == acting:
+                    carries[seat], logits = policy.apply(*inputs)
+                elif jax.tree.leaves(carries[seat]):
+                    carries[seat] = watch(policy.apply, *inputs)
+            except Exception as error:  # whatever the user's code raises
+                raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
+        action, has_nan = choose(logits, table.legal[acting], table.alive, turn_luck, rules.sample)
+        table = advance(env, table, action)
+        if has_nan:
+            raise Refusal(f"{seats[acting].entry.path} returned NaN logits on turn {turn}: mend its apply function")
+        yield table
+        if not np.asarray(table.alive).any():
+            return
+
+
+def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> dict[str, Any]:
+    """One seating's score. Memory is that of one batch, however many games there are."""
+    most = batch_size or (250 if jax.default_backend() == "cpu" else 5000)
+    count, best = rules.num_games, env.num_colors * env.num_ranks
+    size = math.ceil(count / math.ceil(count / most))
+    histogram, blocks, bombed = np.zeros(best + 1), np.zeros((2, min(BLOCKS, count))), 0
+    for start in range(0, count, size):
+        games = np.arange(start, start + size)
+        for table in turns(env, seats, rules, games):  # noqa: B007
+            pass
+        real = games < count
+        scores = np.asarray(table.score)[real]
+        histogram += np.bincount(scores, minlength=best + 1)
+        blocks += [np.bincount(games[real] % BLOCKS, weights, blocks.shape[1]) for weights in (scores, None)]
+        bombed += int(np.sum(table.bombed))
+    mean = histogram @ np.arange(best + 1) / count
+    variance = histogram @ (np.arange(best + 1) - mean) ** 2 / max(count - 1, 1)
+    result = dict(mean=mean, sem=math.sqrt(variance / count), perfect=histogram[-1] / count, bombed=bombed / count)
+    return {name: float(x) for name, x in result.items()} | {"blocks": (blocks[0] / blocks[1]).tolist()}
+
+
+class Cache:
+    """Results by content, a line each, so that an evaluation goes on where it stopped."""
+
+    def __init__(self, path: Path, game: dict[str, Any], rules: Rules) -> None:
+        code = Path(__file__).read_text(encoding="utf-8")
+        self.path, self.results = path, {}
+        self.context = digest([game, rules, code, jax.default_backend(), version("jax"), version("jaxmarl")])
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            try:
+                self.results.update(json.loads(line))
+            except (ValueError, TypeError):  # cut short by a crash
+                continue
+
+    def play(self, env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None) -> dict[str, Any]:
+        contents = [policy.content for policy in seats]
+        if None in contents:
+            return play(env, seats, rules, batch_size)
+        key = digest([self.context, contents])
+        if key not in self.results:
+            self.results[key] = play(env, seats, rules, batch_size)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with open(self.path, "a") as file:
+                file.write("\n" + json.dumps({key: self.results[key]}))
+        return self.results[key]

@@ -1,0 +1,181 @@
+"""Draw the figures of an evaluation, and write its tables, from results.json.
+
+    python xp_plot.py results/results.json --format pdf
+"""
+
+import json
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import matplotlib
+import numpy as np
+import tyro
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from xp_errors import Refusal
+from xp_tables import FORMATS, make_tables, marked, name_without
+
+Results = dict[str, Any]
+Group = dict[str, Any]
+STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
+
+
+@dataclass
+class Args:
+    """Redraw the figures and tables of an evaluation."""
+
+    results: tyro.conf.Positional[Path]
+    """a results.json of xp_eval, or its folder"""
+    out: Path | None = None
+    """where to write; by default beside the results"""
+    format: Literal["png", "pdf"] = "png"
+    """of the figures"""
+    figures: tuple[Literal["matrix", "blocks", "entropy", "steps"], ...] = ()
+    """by default, all that the results allow"""
+
+
+def main_groups(results: Results) -> list[Group]:
+    groups = [group for group in results["groups"] if not group["snapshot"]]
+    return sorted(groups, key=lambda group: (name_without(group, "ent_coef"), group["settings"].get("ent_coef", 0)))
+
+
+def short_names(groups: Sequence[Group]) -> tuple[str, list[str]]:
+    """What all the groups' names begin with, for the title, and the rest of each, for the axes."""
+    script = groups[0]["script"]
+    if len(groups) > 1 and all(group["script"] == script and group["labels"] for group in groups):
+        return f"{script}: ", [marked(group).removeprefix(script).strip() for group in groups]
+    return "", [marked(group) for group in groups]
+
+
+def heatmap(results: Results, title: str, values: np.ndarray, texts: Any, cell: float, sizes: list[int]) -> Figure:
+    """A square of scores, with `cell` inches to each, and a labelled band of `sizes` rows to each group."""
+    prefix, names = short_names(main_groups(results))
+    names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
+    side = min(max(cell * len(values), 3.5), 30)
+    figure = Figure((side + 2.4, side + 1.4), layout="constrained")
+    axes, best = figure.subplots(), results["game"]["num_colors"] * len(results["game"]["cards_per_rank"])
+    image = axes.imshow(values, vmin=0, vmax=best)
+    for (row, column), value in np.ndenumerate(values if cell * len(values) <= 30 else np.zeros((0, 0))):
+        colour = "black" if value > 0.55 * best else "white"
+        axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=8)
+    for edge in edges[1:-1]:
+        axes.axhline(edge, color="white", linewidth=1.5)
+        axes.axvline(edge, color="white", linewidth=1.5)
+    middles, crowded = (edges[1:] + edges[:-1]) / 2, side * min(sizes) / len(values) < 1.5
+    axes.set_xticks(middles, names, **(dict(rotation=40, ha="right", rotation_mode="anchor") if crowded else {}))
+    axes.set_yticks(middles, names)
+    axes.set(title=prefix + title, xlabel="second seat", ylabel="first seat")
+    figure.colorbar(image, shrink=0.7, aspect=30, label=f"mean score of {results['num_games']:,} games")
+    return figure
+
+
+def pair_scores(results: Results) -> dict[tuple[int, ...], float]:
+    return {tuple(seating["seats"]): seating["mean"] for seating in results["seatings"]}
+
+
+def matrix(results: Results) -> Figure | None:
+    """Figures 6 to 8: every pair of policies."""
+    if results["game"]["num_players"] != 2:
+        return None
+    bands, score = [group["policies"] for group in main_groups(results)], pair_scores(results)
+    order = [index for band in bands for index in band]
+    values = np.array([[score[first, second] for second in order] for first in order])
+    title = "every pair of seeds (self-play on the diagonal)"
+    return heatmap(results, title, values, np.char.mod("%.1f", values), 0.36, [len(band) for band in bands])
+
+
+def blocks(results: Results) -> Figure | None:
+    """Figure 4: the mean over each pair of groups. A diagonal block has XP, and SP in parentheses."""
+    if results["game"]["num_players"] != 2:
+        return None
+    groups, score = main_groups(results), pair_scores(results)
+
+    def block(rows: Group, columns: Group) -> tuple[float, str]:
+        pairs = [score[first, second] for first in rows["policies"] for second in columns["policies"] if first != second]
+        lines = [f"{np.mean(pairs):.2f}"] if pairs else []
+        lines += [f"({rows['sp']['mean']:.2f})"] if rows is columns else []
+        return np.mean(pairs) if pairs else rows["sp"]["mean"], "\n".join(lines)
+
+    cells = np.array([[block(rows, columns) for columns in groups] for rows in groups], object)
+    return heatmap(results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups))
+
+
+def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str) -> Figure | None:
+    series = {name: sorted(points, key=lambda point: point[0]) for name, points in series.items() if len(points) > 1}
+    if not series:
+        return None
+    figure = Figure((6.5, 4 + 0.2 * len(series)), layout="constrained")
+    axes: Axes = figure.subplots()
+    lines, labels = [], []
+    for number, (name, points) in enumerate(series.items()):
+        colour, xs = f"C{number}", [x for x, _ in points]
+        xp = [group["xp"] or {"mean": np.nan, "ci95": None} for _, group in points]
+        lines += axes.plot(xs, [group["sp"]["mean"] for _, group in points], "o--", color=colour, fillstyle="none")
+        lines += axes.plot(xs, [summary["mean"] for summary in xp], "o-", color=colour)
+        axes.vlines(xs, *np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp]), colour, alpha=0.5)
+        labels += [f"{name}: SP", f"{name}: XP"]
+    axes.set(xlabel=xlabel, ylabel="mean score (bars: 95% interval of XP)")
+    axes.grid(alpha=0.3)
+    # Matplotlib hides a label that begins with an underscore, so a space goes first.
+    figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def entropy(results: Results) -> Figure | None:
+    series: dict[str, list[tuple[float, Group]]] = {}
+    groups = [group for group in main_groups(results) if "ent_coef" in group["settings"]]
+    unfinished = {name_without(group, "ent_coef") for group in groups if not group["finished"]}
+    for group in groups:
+        name = name_without(group, "ent_coef")
+        series.setdefault(name + " (unfinished)" * (name in unfinished), []).append((group["settings"]["ent_coef"], group))
+    return curves(series, "entropy coefficient")
+
+
+def steps(results: Results) -> Figure | None:
+    series: dict[str, list[tuple[float, Group]]] = {}
+    for group in results["groups"]:
+        if group["snapshot"]:
+            series.setdefault(name_without(group), []).append((results["policies"][group["policies"][0]]["step"], group))
+    return curves(series, "training steps")
+
+
+FIGURES: dict[str, Callable[[Results], Figure | None]] = dict(matrix=matrix, blocks=blocks, entropy=entropy, steps=steps)
+
+
+def write_all(results: Results, out: Path, suffix: str = "png", only: Sequence[str] = ()) -> list[Path]:
+    """Write the tables, and the figures that these results allow. Returns the figures' paths."""
+    with matplotlib.rc_context(STYLE):
+        tables, figures = make_tables(results), {name: FIGURES[name](results) for name in only or FIGURES}
+        if missing := [name for name in only if figures[name] is None]:
+            needs = "matrix and blocks need two players, entropy several coefficients, and steps --snapshots"
+            raise Refusal(f"these results cannot give --figures {' '.join(missing)}: {needs}")
+        out.mkdir(parents=True, exist_ok=True)
+        for name, table in tables.items():
+            for ending, render in FORMATS.items():
+                (out / f"{name}.{ending}").write_text(render(table), encoding="utf-8")
+        drawn = {out / f"{name}.{suffix}": figure for name, figure in figures.items() if figure}
+        for path, figure in drawn.items():
+            figure.savefig(path, dpi=130, bbox_inches="tight")
+    return list(drawn)
+
+
+def main() -> None:
+    args = tyro.cli(Args)
+    path = args.results / "results.json" if args.results.is_dir() else args.results
+    try:
+        results = json.loads(path.read_text(encoding="utf-8-sig"))
+        if results["format"] > 1:
+            raise Refusal(f"{path} has format {results['format']}, newer than this code's 1: upgrade")
+        print(*write_all(results, args.out or path.parent, args.format, args.figures), sep="\n")
+    except OSError as error:
+        raise Refusal(f"cannot use {error.filename}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise Refusal.of(f"{path} is not a whole results.json of xp_eval", error) from None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,224 @@
+"""Find checkpoints and partner files, and load them through the policy contract (docs/agents.md)."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import sys
+import tempfile
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import unflatten_dict
+
+from xp_errors import Refusal
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
+FORMAT = 1
+META_KEYS = {"script", "args", "settings", "game", "step", "finished", "source", "source_hash"}
+PROBE_TOLERANCE = 1e-4  # on log-probabilities, absolute plus relative
+
+
+@dataclass
+class Entry:
+    """A checkpoint or a partner file, before any code of it is run."""
+
+    path: Path
+    meta: dict[str, Any] = field(default_factory=dict)  # empty for a partner file
+    weights: str = ""  # their hash
+    curve_only: bool = False  # a snapshot that meets only its own group
+
+
+@dataclass
+class Policy:
+    entry: Entry
+    initial_carry: Callable[[int], Any]
+    apply: Any  # jitted, and shared by all policies of one architecture
+    content: str | None  # a hash of all that decides its moves; None if that cannot be known
+
+    @property
+    def params(self) -> Any:
+        return load_params(self.entry.path, self.entry.weights) if self.entry.meta else {}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def read_checkpoint(path: Path) -> tuple[Entry, dict[str, Any]]:
+    """-> (entry, {"params": ..., "probe": ...})"""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            meta = json.loads((file.metadata() or {})["hanabi_xp"])
+            if meta["format"] > FORMAT:
+                raise Refusal(f"{path} has format {meta['format']}, newer than this code's {FORMAT}: upgrade")
+            tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise Refusal(f"{path} is cut short or is no safetensors file ({error}): copy it again") from None
+    except (KeyError, TypeError, ValueError):
+        raise Refusal(f"{path} is not from one of the trainers: wrap other agents in a partner .py file") from None
+    if not META_KEYS <= meta.keys() or not {"probe/obs", "probe/legal", "probe/log_probs"} <= tensors.keys():
+        raise Refusal(f"{path} is not a policy: give the run's policy.safetensors")
+    weights = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in tensors.items() if k.startswith("params/")}
+    return Entry(path, meta, digest(weights)), unflatten_dict(tensors, sep="/")
+
+
+@lru_cache(maxsize=5)  # one table's worth, so memory does not grow with the number of policies
+def load_params(path: Path, weights: str) -> Any:
+    entry, tensors = read_checkpoint(path)
+    if entry.weights != weights:
+        raise Refusal(f"{path} was saved again during the evaluation: evaluate a copy, or wait until the run ends")
+    return jax.device_put(tensors["params"])
+
+
+def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
+    def in_order(files: Any) -> list[Path]:  # seed2 before seed10
+        return sorted(files, key=lambda file: re.sub(r"(?<![.\d])\d+", lambda number: number[0].zfill(20), str(file)))
+
+    entries = []
+    for path in paths:
+        if path.is_dir():
+            loose = (file for file in path.glob("*.safetensors") if file.name != "resume.safetensors")
+            files = in_order(path.rglob("policy.safetensors")) or in_order(loose)
+            if not files:
+                raise Refusal(f"{path} holds no runs: give a folder with a policy.safetensors somewhere below it")
+            entries += [read_checkpoint(file)[0] for file in files]
+        elif path.is_file():
+            entries.append(Entry(path) if path.suffix == ".py" else read_checkpoint(path)[0])
+        else:
+            raise Refusal(f"{path} does not exist: give a checkpoint, a folder of runs or a partner .py file")
+    if snapshots:
+        folders = dict.fromkeys(entry.path.resolve().parent for entry in entries if entry.meta)
+        files = [file for folder in folders for file in in_order(folder.glob("snapshots/*.safetensors"))]
+        if not files:
+            raise Refusal("--snapshots found none: train with --num-snapshots")
+        for file in files:
+            entries.append(read_checkpoint(file)[0])
+            entries[-1].curve_only = True
+    return entries
+
+
+def common_game(entries: Sequence[Entry], num_players: int | None) -> dict[str, Any]:
+    """The checkpoints' game, or standard Hanabi for partner files alone."""
+    checkpoints = [entry for entry in entries if entry.meta]
+    if not checkpoints:
+        players = 2 if num_players is None else num_players
+        if not 2 <= players <= 5:
+            raise Refusal(f"--num-players must be from 2 to 5, not {players}")
+        cards = dict(num_colors=5, cards_per_rank=[3, 2, 2, 2, 1], hand_size=5 if players < 4 else 4)
+        return dict(num_players=players, **cards, max_info_tokens=8, max_life_tokens=3)
+    first, game = checkpoints[0].path, checkpoints[0].meta["game"]
+    for entry in checkpoints:
+        if differ := [f"{k} {game.get(k)} and {x}" for k, x in entry.meta["game"].items() if x != game.get(k)]:
+            raise Refusal(f"{first} and {entry.path} play different games ({', '.join(differ)}): evaluate them apart")
+    if num_players not in (None, game["num_players"]):
+        raise Refusal(f"--num-players is {num_players}, but {first} plays with {game['num_players']}: drop the flag")
+    return game
+
+
+def make_env(game: dict[str, Any]) -> HanabiEnv:
+    # The import is slow and takes the GPU, so it waits until here. It also prints, and resets both streams.
+    with mock.patch.multiple(sys, stdout=None, __stdout__=None, stderr=sys.stderr):
+        from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+    rest = dict(game)
+    players, cards = rest.pop("num_players"), rest.pop("cards_per_rank")
+    return HanabiEnv(players, num_ranks=len(cards), num_cards_of_rank=np.array(cards), **rest)
+
+
+@cache
+def run_source(source: str, path: Path) -> types.ModuleType:
+    module = types.ModuleType(f"policy_{digest([source, str(path)])[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    sys.path.append(str(path.parent))  # A partner may import its neighbours.
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module
+
+
+def signature(tree: Any) -> Any:
+    return jax.tree.structure(tree), [(np.shape(x), np.result_type(x)) for x in jax.tree.leaves(tree)]
+
+
+class Loader:
+    """Turns entries into policies of one game."""
+
+    def __init__(self, env: HanabiEnv, scripts: Sequence[Path] = (), trust_source: bool = False) -> None:
+        self.env, self.scripts, self.trust_source = env, scripts, trust_source
+        self.architectures: dict[str, Any] = {}
+        self.stored = tempfile.TemporaryDirectory()
+
+    def files_for(self, entry: Entry) -> list[Path]:
+        """The files that may define this checkpoint's network, best first."""
+        name, files = Path(entry.meta["script"]).name + ".py", []
+        if self.trust_source:
+            files.append(Path(self.stored.name, digest(entry.meta["source"]), name))
+            files[0].parent.mkdir(exist_ok=True)
+            files[0].write_text(entry.meta["source"], encoding="utf-8")
+        beside = Path(__file__).with_name(name)
+        known = [beside] if beside.is_file() and b"def make_policy(" in beside.read_bytes() else []
+        return files + ([script for script in self.scripts if script.name == name] or [*known, *self.scripts])
+
+    def build(self, entry: Entry, file: Path, params: Any) -> Policy:
+        source = file.read_text(encoding="utf-8-sig")
+        module = run_source(source, file.resolve())
+        if not hasattr(module, "make_policy"):
+            raise ValueError("it defines no make_policy(env, args)")
+        initial_carry, apply = module.make_policy(self.env, dict(entry.meta.get("args", {})))
+
+        def checked(params: Any, carry: Any, obs: Any, legal: Any) -> tuple[Any, Any]:
+            new_carry, logits = apply(params, carry, obs, legal)
+            if np.shape(logits) != legal.shape:
+                raise ValueError(f"its logits have shape {np.shape(logits)}, not [batch, actions] = {legal.shape}")
+            if signature(new_carry) != signature(carry):
+                raise ValueError(f"its carry changes from {signature(carry)} to {signature(new_carry)}")
+            return new_carry, jax.numpy.asarray(logits, np.float32)
+
+        jitted, rows = jax.jit(checked), 3
+        inputs = np.zeros((rows, self.env.obs_size), np.float32), np.ones((rows, self.env.num_moves), bool)
+        program = jitted.lower(params, jax.device_put(initial_carry(rows)), *inputs).as_text()
+        if not entry.meta:
+            return Policy(entry, initial_carry, jitted, None)
+        # Policies that lower to the same program share one function, and so its compilations.
+        jitted = self.architectures.setdefault(digest([source, program]), jitted)
+        return Policy(entry, initial_carry, jitted, digest([source, entry.meta["settings"], entry.weights]))
+
+    def load(self, entry: Entry) -> Policy:
+        if not entry.meta:
+            try:
+                return self.build(entry, entry.path, {})
+            except Exception as error:  # whatever the user's code raises
+                raise Refusal.of(f"{entry.path} breaks the policy contract", error) from None
+        tensors, problem = read_checkpoint(entry.path)[1], f"{entry.meta['script']}.py was not found"
+        for file in self.files_for(entry):
+            try:
+                policy = self.build(entry, file, tensors["params"])
+                if reproduces(policy, tensors["params"], tensors["probe"]):
+                    return policy
+                problem = f"{file} does not give the stored probe's answers, so it was edited since training"
+            except Exception as error:
+                problem = Refusal.of(f"{file} cannot run it, so it may have been edited since training", error).cause
+        way_out = "Name the file that trained it with --script, or run its stored source with --trust-source"
+        raise Refusal(f"{entry.path}: {problem}.\n{way_out}")
+
+
+def reproduces(policy: Policy, params: Any, probe: dict[str, np.ndarray]) -> bool:
+    carry = policy.initial_carry(probe["obs"].shape[1])
+    for obs, legal, stored in zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True):
+        with jax.default_matmul_precision("highest"):
+            carry, logits = policy.apply(params, carry, obs, legal)
+        logits = np.where(legal, logits, -np.inf)
+        log_probs = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+        if not np.allclose(log_probs[legal], stored[legal], rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE):
+            return False
+    return True
