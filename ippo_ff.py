@@ -161,7 +161,8 @@ def redeal(env: HanabiEnv, key: Array, state: Any) -> Any:
     def replace_some(loop: tuple[Array, Any]) -> tuple[Array, Any]:
         (key, deal_key), state = jax.random.split(loop[0]), loop[1]
         (index,) = jnp.nonzero(state.terminal, size=math.ceil(size / 16), fill_value=size)
-        return key, jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), state, deal(env, deal_key, len(index)))
+        fresh = deal(env, deal_key, len(index))
+        return key, jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), state, fresh)
 
     return jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))[1]
 
@@ -288,13 +289,14 @@ def init_state(env: HanabiEnv, args: Args) -> TrainState:
 def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, Transition]:
     def step(state: TrainState, _: None) -> tuple[TrainState, Transition]:
         key, action_key, deal_key = jax.random.split(state.key, 3)
-        obs, turn, legal = state.games.obs.astype(args.dtype), state.games.state.step, legal_moves(env, state.games.state)
-        carry, logits, value = forward(Network(env, args), state.params, state.carry, obs, turn)
+        game, obs = state.games.state, state.games.obs.astype(args.dtype)
+        carry, logits, value = forward(Network(env, args), state.params, state.carry, obs, game.step)
+        legal = legal_moves(env, game)
         log_probs = log_policy(logits, legal)
         action = jax.random.categorical(action_key, log_probs)
         log_prob = jnp.take_along_axis(log_probs, action[:, None], -1)[:, 0]
         games, reward, done = step_games(env, state.games, action, deal_key)
-        transition = Transition(obs, value, legal, turn, action, log_prob, reward, done, state.games.state.score + reward)
+        transition = Transition(obs, value, legal, game.step, action, log_prob, reward, done, game.score + reward)
         return state._replace(games=games, carry=carry, key=key), transition
 
     return jax.lax.scan(step, state, length=args.num_steps)
@@ -360,7 +362,8 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
     """One rollout, its advantages and all epochs."""
     network, first_carry = Network(env, args), state.carry
     state, batch = rollout(env, args, state)
-    advantages = gae(args, batch, forward(network, state.params, state.carry, state.games.obs, state.games.state.step)[2])
+    _, _, last_value = forward(network, state.params, state.carry, state.games.obs, state.games.state.step)
+    advantages = gae(args, batch, last_value)
 
     def step(learner: tuple[Any, Any], games: Array) -> tuple[tuple[Any, Any], dict[str, Array]]:
         params, adam = learner
@@ -390,7 +393,8 @@ def greedy_return(env: HanabiEnv, args: Args, params: Any, games: Games) -> Arra
     def step(loop: tuple[Games, Any, Array, Array]) -> tuple[Games, Any, Array, Array]:
         games, carry, alive, score = loop
         carry, logits, _ = forward(Network(env, args), params, carry, games.obs, games.state.step)
-        games, reward, done = step_games(env, games, log_policy(logits, legal_moves(env, games.state)).argmax(-1), None)
+        action = log_policy(logits, legal_moves(env, games.state)).argmax(-1)
+        games, reward, done = step_games(env, games, action, None)
         return games, carry, alive & ~done, score + jnp.where(alive, reward, 0)
 
     size = len(games.obs)
@@ -544,17 +548,16 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
         signal.signal(number, ask_to_stop)
 
     start, total, terminal = meta["step"] // args.batch_size, args.num_updates, sys.stderr.isatty()
-    look: dict[str, Any] = dict(unit=" steps", unit_scale=True)
-    bar = tqdm(total=total * args.batch_size, initial=meta["step"], disable=not terminal, **look)
-    saved_at = printed_at = -math.inf
-    greedy = ""
-    with bar, open(folder / "metrics.jsonl", "ab", buffering=0) as log:
+    bar = tqdm(total=total * args.batch_size, initial=meta["step"], disable=not terminal, unit="step", unit_scale=True)
+    saved_at, printed_at, greedy = -math.inf, -math.inf, ""
+    with bar, open(folder / "metrics.jsonl", "ab") as log:
         log.truncate(min(meta["log_bytes"], log.tell()))  # The updates since the last save are about to be done again.
         for done in range(start + 1, total + 1):  # Python integers: the step count outgrows an int32.
             began = time.monotonic()
             learning_rate = args.learning_rate * (1 - (done - 1) / total if args.anneal_lr else 1)
             state, metrics = jax.block_until_ready(run_update(replace(args, learning_rate=learning_rate), state))
-            row = {name: x.item() for name, x in metrics.items() if metrics["charts/episodes"] or "episodic" not in name}
+            metrics = jax.device_get(metrics)
+            row = {k: x.item() for k, x in metrics.items() if metrics["charts/episodes"] or "episodic" not in k}
             meta |= dict(step=done * args.batch_size, finished=done == total)
             broken = [name for name, x in row.items() if not math.isfinite(x)]
             require(not broken, f"{', '.join(broken)} not finite at step {meta['step']:,}; the last good save is kept")
@@ -564,6 +567,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
                 row["charts/greedy_return"] = run_greedy(args, state.params, eval_games).item()
                 greedy = f", greedy {row['charts/greedy_return']:.2f}"
             log.write(json.dumps(row).encode() + b"\n")
+            log.flush()
             if run:
                 run.log(row)
 
@@ -571,7 +575,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
             bar.update(args.batch_size)
             if not terminal and (time.monotonic() - printed_at > 10 or done == total):
                 left, printed_at = tqdm.format_interval((total - done) * args.batch_size / speed), time.monotonic()
-                print(f"step {meta['step']:,} ({done / total:.0%}): {score}, {speed:,.0f} steps/s, {left} left", flush=True)
+                print(f"step {meta['step']:,}: {score}, {speed:,.0f} steps/s, {left} left", flush=True)
 
             if done * args.num_snapshots // total > (done - 1) * args.num_snapshots // total:
                 save_policy(folder / "snapshots" / f"{meta['step']}.safetensors")
@@ -614,8 +618,8 @@ def main() -> None:
             fresh = dict(step=0, finished=False, log_bytes=0, wandb_id=uuid.uuid4().hex[:12])
             meta |= {name: saved[name] for name in fresh} if saved else fresh
             print(f"Training in {folder} on {jax.devices()[0].device_kind}.", flush=True)
-            # Two CPU cores manage about 1e11 of these a day: a step costs about the square of the width.
-            if jax.default_backend() == "cpu" and (args.total_timesteps - meta["step"]) * (args.hidden_size + 64) ** 2 > 1e14:
+            work = (args.total_timesteps - meta["step"]) * (args.hidden_size + 64) ** 2  # a CPU does 1e13 to 5e13 a day
+            if jax.default_backend() == "cpu" and work > 5e13:
                 print("This will take days or more on a CPU. Use a GPU, or try --preset mini.", file=sys.stderr)
             with start_wandb(args, folder, meta) if args.track else contextlib.nullcontext() as run:
                 code = train(args, folder, meta, run)

@@ -1,6 +1,6 @@
 """Self-play and cross-play of any policies: load them, play every seating, report SP and XP.
 
-    python xp_eval.py runs/ examples/rule_bot.py --out results
+python xp_eval.py runs/ examples/rule_bot.py --out results
 """
 
 import json
@@ -102,12 +102,16 @@ def evaluate(args: Args) -> dict[str, Any]:
     groups, players = make_groups(entries), game["num_players"]
     seatings = make_seatings(groups, players, args.max_mixed * args.mixed)
     if len(seatings) == len(entries) and len(groups) > 1:
-        print(f"note: no group has {players} seeds, so all is self-play. --mixed seats groups together", file=sys.stderr)
+        print(
+            f"note: no group has {players} seeds, so all is self-play. --mixed seats groups together", file=sys.stderr
+        )
 
     env = make_env(game)
     loader, cache = Loader(env, args.script, args.trust_source), Cache(args.out / "cache.jsonl", game, rules)
     policies = [loader.load(entry) for entry in entries]
-    played = {seats: cache.play(env, [policies[i] for i in seats], rules, args.batch_size) for seats in progress(seatings)}
+    played = {
+        seats: cache.play(env, [policies[i] for i in seats], rules, args.batch_size) for seats in progress(seatings)
+    }
 
     group_names = {index: group["name"] for group in groups for index in group["policies"]}
     described = []

@@ -56,7 +56,9 @@ def make_groups(entries: Sequence[Entry]) -> list[dict[str, Any]]:
         if len({meta.get("source_hash") for meta in metas}) > 1:
             print(f"note: the seeds of {name} were trained by different versions of {script}.py", file=sys.stderr)
         group = dict(name=name, policies=indices, script=script, settings=settings, labels=labels)
-        groups.append(group | dict(finished=all(meta.get("finished", True) for meta in metas), snapshot=entry.curve_only))
+        groups.append(
+            group | dict(finished=all(meta.get("finished", True) for meta in metas), snapshot=entry.curve_only)
+        )
     return groups
 
 

@@ -1,6 +1,6 @@
 """Draw the figures of an evaluation, and write its tables, from results.json.
 
-    python xp_plot.py results/results.json --format pdf
+python xp_plot.py results/results.json --format pdf
 """
 
 import json
@@ -95,13 +95,17 @@ def blocks(results: Results) -> Figure | None:
     groups, score = main_groups(results), pair_scores(results)
 
     def block(rows: Group, columns: Group) -> tuple[float, str]:
-        pairs = [score[first, second] for first in rows["policies"] for second in columns["policies"] if first != second]
+        pairs = [
+            score[first, second] for first in rows["policies"] for second in columns["policies"] if first != second
+        ]
         lines = [f"{np.mean(pairs):.2f}"] if pairs else []
         lines += [f"({rows['sp']['mean']:.2f})"] if rows is columns else []
         return np.mean(pairs) if pairs else rows["sp"]["mean"], "\n".join(lines)
 
     cells = np.array([[block(rows, columns) for columns in groups] for rows in groups], object)
-    return heatmap(results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups))
+    return heatmap(
+        results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups)
+    )
 
 
 def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str) -> Figure | None:
@@ -131,7 +135,9 @@ def entropy(results: Results) -> Figure | None:
     unfinished = {name_without(group, "ent_coef") for group in groups if not group["finished"]}
     for group in groups:
         name = name_without(group, "ent_coef")
-        series.setdefault(name + " (unfinished)" * (name in unfinished), []).append((group["settings"]["ent_coef"], group))
+        series.setdefault(name + " (unfinished)" * (name in unfinished), []).append(
+            (group["settings"]["ent_coef"], group)
+        )
     return curves(series, "entropy coefficient")
 
 
@@ -139,11 +145,15 @@ def steps(results: Results) -> Figure | None:
     series: dict[str, list[tuple[float, Group]]] = {}
     for group in results["groups"]:
         if group["snapshot"]:
-            series.setdefault(name_without(group), []).append((results["policies"][group["policies"][0]]["step"], group))
+            series.setdefault(name_without(group), []).append(
+                (results["policies"][group["policies"][0]]["step"], group)
+            )
     return curves(series, "training steps")
 
 
-FIGURES: dict[str, Callable[[Results], Figure | None]] = dict(matrix=matrix, blocks=blocks, entropy=entropy, steps=steps)
+FIGURES: dict[str, Callable[[Results], Figure | None]] = dict(
+    matrix=matrix, blocks=blocks, entropy=entropy, steps=steps
+)
 
 
 def write_all(results: Results, out: Path, suffix: str = "png", only: Sequence[str] = ()) -> list[Path]:

@@ -57,7 +57,9 @@ def make_tables(results: dict[str, Any]) -> dict[str, Table]:
     tables = {"table1": Table([NAME, *SCORES], rows), "intervals": Table([NAME, *DETAILS], rows)}
     keys = "ent_coef", "gae_lambda"
     rows = [
-        scores(group) | {key: group["settings"][key] for key in keys} | {"name": marked(group, name_without(group, *keys))}
+        scores(group)
+        | {key: group["settings"][key] for key in keys}
+        | {"name": marked(group, name_without(group, *keys))}
         for group in groups
         if group["settings"].keys() >= set(keys)
     ]
@@ -91,7 +93,9 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    head, *body = (" & ".join(line) + r" \\" for line in cells(table, lambda text: text.translate(str.maketrans(LATEX))))
+    head, *body = (
+        " & ".join(line) + r" \\" for line in cells(table, lambda text: text.translate(str.maketrans(LATEX)))
+    )
     return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}", head, r"\hline", *body, "\\end{tabular}\n"])
 
 

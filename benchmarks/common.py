@@ -1,0 +1,71 @@
+"""What the benchmarks share."""
+
+import importlib
+import multiprocessing
+import os
+import platform
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+
+LEARNERS = {
+    "ff": ("ippo_ff", []),
+    "lstm": ("ippo_lstm", []),
+    "local": ("mappo_pp_lstm", ["--critic", "local"]),
+    "central": ("mappo_pp_lstm", ["--critic", "central"]),
+}
+
+
+def load(learner: str, flags: Sequence[str] = ()) -> tuple[Any, Any]:
+    """-> (the trainer's module, its args)"""
+    script, own_flags = LEARNERS[learner]
+    trainer = importlib.import_module(script)
+    return trainer, trainer.parse_args([*own_flags, *flags])
+
+
+def new_process() -> ProcessPoolExecutor:
+    """A process of its own gives a contestant its own peak memory and a cold compiler."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def timed(function: Callable[..., Any], *inputs: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = jax.block_until_ready(function(*inputs))
+    return time.perf_counter() - began, result
+
+
+def peak_gigabytes() -> float:
+    """Of the device, or on a CPU of the whole process."""
+    if stats := jax.devices()[0].memory_stats():
+        return stats["peak_bytes_in_use"] / 1e9
+    if found := re.search(r"VmHWM:\s*(\d+)", system_file("self/status")):  # ru_maxrss would include the parent's
+        return int(found[1]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def system_file(name: str) -> str:
+    return Path("/proc", name).read_text() if Path("/proc", name).exists() else ""
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", system_file("cpuinfo"))
+    cpu = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    return f"{cpu if jax.default_backend() == 'cpu' else jax.devices()[0].device_kind}, jax {jax.__version__}"
+
+
+def print_row(*cells: Any) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_head(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

@@ -1,0 +1,139 @@
+"""Training speed beside the plain baseline: `make bench`. The contestants take turns, so drift hits them alike."""
+
+import contextlib
+import re
+import statistics
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import tyro
+
+from benchmarks import plain
+from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, system_file, timed
+
+Learner = Literal["ff", "lstm", "local", "central"]
+
+
+@dataclass
+class Args:
+    """Time the trainers beside the plain baseline."""
+
+    paper: tuple[Learner, ...] = ("ff", "lstm", "local", "central")
+    """learners to time at the paper's size"""
+    mini: tuple[Learner, ...] = ("ff", "lstm")
+    """learners to time on the mini preset"""
+    num_envs: int | None = None
+    """games at once at the paper's size; by default 1024, or 128 on a CPU"""
+    seconds: float = 15
+    """the least time that each contestant is timed for"""
+    bfloat16: bool | None = None
+    """time bfloat16 too; by default where the hardware has it"""
+
+
+CONTESTANT: dict[str, Any] = {}  # each process holds one
+
+
+def prepare(learner: str, flags: list[str], kind: str) -> float:
+    """-> seconds to trace and compile the update."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    trainer, args = load(learner, [*flags, "--dtype", "float32" if kind == "plain" else kind])
+    env = trainer.make_env(args)
+    if kind == "plain":
+        init, update = plain.make_trainer(learner, env, args)
+        state = jax.jit(init)(jax.random.PRNGKey(0))
+        seconds, step = timed(lambda: jax.jit(update).lower(state).compile())
+    else:
+        state = trainer.init_state(env, args)
+        seconds, compiled = timed(lambda: trainer.update.lower(env, args, state).compile())
+
+        def step(state: Any) -> Any:
+            return compiled(args, state)[0]
+
+    CONTESTANT.update(trainer=trainer, env=env, args=args, state=state, step=step)
+    return seconds
+
+
+def time_update() -> float:
+    seconds, CONTESTANT["state"] = timed(CONTESTANT["step"], CONTESTANT["state"])
+    return seconds
+
+
+def time_parts() -> tuple[float, float]:
+    """-> seconds of a rollout, and of the game alone on the same moves and deals."""
+    trainer, env, args, state = (CONTESTANT[name] for name in ("trainer", "env", "args", "state"))
+
+    def turn(loop: Any, action: Any) -> tuple[Any, Any]:
+        games, (key, _, deal_key) = loop[0], jax.random.split(loop[1], 3)
+        seen = games.obs, trainer.legal_moves(env, games.state)
+        return (trainer.step_games(env, games, action, deal_key)[0], key), seen
+
+    rollout = jax.jit(partial(trainer.rollout, env))
+    game = jax.jit(lambda actions: jax.lax.scan(turn, (state.games, state.key), actions))
+    actions = rollout(args, state)[1].action
+    return timed(rollout, args, state)[0], min(timed(game, actions)[0] for _ in range(3))
+
+
+def flops_per_update() -> float:
+    """Of the matrix products that our update needs."""
+    args, total = CONTESTANT["args"], 0.0
+    for name, weight in CONTESTANT["trainer"].flatten(CONTESTANT["state"].params).items():
+        if weight.ndim == 2:
+            rows = 1 if name.startswith("actor") else args.num_players
+            products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
+            total += 2 * weight.size * rows * (1 + products * args.update_epochs)
+    return total * args.batch_size
+
+
+def matmul_rate(dtype: str) -> float:
+    """FLOP/s: the best of several large products."""
+    rows = 4096 if jax.default_backend() == "cpu" else 65536
+    a, b, product = jnp.ones((rows, 1024), dtype), jnp.ones((1024, 2048), dtype), jax.jit(jnp.matmul)
+    return 2 * a.size * b.shape[1] / min(timed(product, a, b)[0] for _ in range(8))
+
+
+def compare(name: str, learner: str, flags: list[str], kinds: list[str], least_seconds: float) -> None:
+    with contextlib.ExitStack() as stack:
+        processes = {kind: stack.enter_context(new_process()) for kind in kinds}
+
+        def ask(kind: str, *call: Any) -> Any:
+            return processes[kind].submit(*call).result()
+
+        compiling = {kind: ask(kind, prepare, learner, flags, kind) for kind in kinds}
+        times: dict[str, list[float]] = {kind: [] for kind in kinds}
+        while min(map(sum, times.values())) < least_seconds:
+            for kind in kinds:
+                times[kind].append(ask(kind, time_update))
+        for kind in kinds:
+            seconds, memory = statistics.median(times[kind]), ask(kind, peak_gigabytes)
+            speed, share, split = load(learner, flags)[1].batch_size / seconds, "", ""
+            if kind != "plain":
+                rate = ask(kind, matmul_rate, kind)
+                share = f"{ask(kind, flops_per_update) / seconds / rate:.0%} of {rate / 1e9:,.0f}"
+                rollout, game = ask(kind, time_parts)
+                split = " / ".join(f"{part / seconds:.0%}" for part in (game, rollout - game, seconds - rollout))
+            ratio = f"{statistics.median(times['plain']) / seconds:.2f}"
+            cells = f"{speed:,.0f}", ratio, f"{compiling[kind]:.0f}", f"{memory:.2f}", share, split
+            print_row(name, kind, *cells, f"{1e10 / speed / 3600:,.1f}", len(times[kind]))
+
+
+def main() -> None:
+    args = tyro.cli(Args)
+    with new_process() as process:  # This one stays off the GPU.
+        cpu = process.submit(jax.default_backend).result() == "cpu"
+        games = args.num_envs or (128 if cpu else 1024)
+        print(f"{process.submit(hardware).result()}. Paper size with {games} games at once.")
+    fast_bfloat16 = not cpu or re.search("avx512_bf16|amx_bf16", system_file("cpuinfo"))
+    kinds = ["plain", "float32"] + ["bfloat16"] * bool(fast_bfloat16 if args.bfloat16 is None else args.bfloat16)
+    titles = "steps/s", "x plain", "compile, s", "peak GB", "share of GFLOP/s", "game / acting / learning"
+    print_head("learner", "code", *titles, "hours for 1e10, projected", "updates timed")
+    for learner in args.paper:
+        compare(f"paper {learner}", learner, ["--num-envs", str(games)], kinds, args.seconds)
+    for learner in args.mini:
+        compare(f"mini {learner}", learner, ["--preset", "mini"], kinds, args.seconds)
+
+
+if __name__ == "__main__":
+    main()

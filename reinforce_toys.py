@@ -1,0 +1,539 @@
+"""Entropy-regularised REINFORCE on the toy games of arXiv 2511.22581 (sections 3 and 4.1), or on a game of yours.
+
+Past a threshold of the entropy coefficient all seeds learn the same policy, so cross-play (XP) equals self-play (SP).
+
+    python reinforce_toys.py
+"""
+
+import codecs
+import csv
+import json
+import math
+import os
+import re
+import sys
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import matplotlib
+import numpy as np
+import tyro
+from jax import Array
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Args:
+    """Sweep the entropy coefficient on one game. With no game, draw all the paper's toy figures."""
+
+    game: Literal["matrix", "diagonal", "catdog"] | None = None
+    """the paper's game (1), its game (6), or cat/dog"""
+    payoffs: Path | None = None
+    """a text file with a common-payoff matrix of up to 32 x 32; rows are the first player's actions"""
+    ent_coefs: tuple[float, ...] = ()
+    """by default, a range around the game's threshold"""
+    num_seeds: int = 16
+    """policies for each coefficient"""
+    seed: int = 0
+    """seeds all of them"""
+    reveal_reward: float = -3
+    """cat/dog's reward for revealing the pet"""
+    exact: bool = False
+    """follow the expected update, instead of sampling episodes"""
+    other_play: bool = False
+    """train against a partner whose symmetric actions are relabelled at random"""
+    num_updates: int | None = None
+    """gradient steps; by default 6,000, or 30,000 with --exact"""
+    num_episodes: int = 16
+    """sampled for each step"""
+    out: Path = Path("results/toys")
+    """the folder for results.json, the table and the figures"""
+    track: bool = False
+    """send the table and figures to wandb"""
+    wandb_project_name: str = "hanabi-xp"
+    """the wandb project"""
+    wandb_entity: str | None = None
+    """the wandb team"""
+
+
+# The games
+
+
+class Game(NamedTuple):
+    """Chance picks a state uniformly, Alice moves, then Bob. In a matrix game Bob sees nothing of her move."""
+
+    alice_sees: Any  # [states]
+    bob_sees: Any  # [states, Alice's actions]
+    bob_moves: Any  # [states, Alice's actions], 0 where her move ends the game
+    alice_reward: Any  # [states, Alice's actions]
+    bob_reward: Any  # [states, Alice's actions, Bob's actions]
+
+
+PAYOFFS = {"matrix": [[2, -2, 1], [-2, 2, 1], [1, 1, 1]], "diagonal": [[3, 0, 0], [0, 3, 0], [0, 0, 2]]}
+
+
+def matrix_game(payoffs: Any) -> Game:
+    nothing = np.zeros((1, len(payoffs)), int)
+    return Game(np.zeros(1, int), nothing, nothing + 1.0, nothing + 0.0, np.array([payoffs], float))
+
+
+def cat_dog(reveal_reward: float) -> Game:
+    """Figure 2. Alice: light on, light off, reveal, bail. Bob sees on, off, cat or dog, and says cat, dog or bail."""
+    moves, guesses = np.array([[1.0, 1, 1, 0]] * 2), np.array([[10.0, -10, 1], [-10, 10, 1]])
+    bob_sees, alice_reward = np.array([[0, 1, 2, 0], [0, 1, 3, 0]]), np.array([[0.0, 0, reveal_reward, 1]] * 2)
+    return Game(np.arange(2), bob_sees, moves, alice_reward, moves[..., None] * guesses[:, None])
+
+
+def other_play(game: Game) -> Game:
+    """Half the time, Alice's first two actions reach Bob swapped. That is the built-in games' symmetry."""
+    swap = [1, 0, *range(2, game.bob_sees.shape[1])]
+    return Game(np.tile(game.alice_sees, 2), *(np.concatenate([x, x[:, swap]]) for x in game[1:]))
+
+
+def expected_return(game: Game, alice: Any, bob: Any) -> Any:
+    """alice and bob are [..., observations, actions], in numpy or JAX."""
+    action_value = game.alice_reward + (bob[..., game.bob_sees, :] * game.bob_reward).sum(-1)
+    return (alice[..., game.alice_sees, :] * action_value).sum(-1).mean(-1)
+
+
+# Learning
+
+
+def log_policies(theta: Any) -> list[Array]:
+    """A table of logits for each player (5), or Figure 1's two parameters for both."""
+    tables = theta if isinstance(theta, list) else [jnp.array([[theta[0], -theta[0], theta[1]]])] * 2
+    return [jax.nn.log_softmax(table) for table in tables]
+
+
+def exact_objective(theta: Any, game: Game, alpha: Any) -> Array:
+    """Its gradient is (3). Unlike (4), it gives Alice no credit for leading Bob to where his entropy is high."""
+    alice, bob = (jnp.exp(log_probs) for log_probs in log_policies(theta))
+    alice_entropy, bob_entropy = (-(jnp.exp(log_probs) * log_probs).sum(-1) for log_probs in log_policies(theta))
+    visits = jax.lax.stop_gradient(alice[game.alice_sees] * game.bob_moves)
+    entropy = alice_entropy[game.alice_sees] + (visits * bob_entropy[game.bob_sees]).sum(-1)
+    return expected_return(game, alice, bob) + alpha * entropy.mean()
+
+
+def sampled_objective(theta: Any, game: Game, alpha: Any, baselines: Any, luck: Array) -> tuple[Array, Any]:
+    """Its gradient estimates (3) from episodes; luck is uniform, [3, episodes]. Also -> the baselines' mean errors."""
+
+    def sample(log_probs: Array, luck: Array) -> Array:
+        return (jnp.exp(log_probs).cumsum(-1)[:, :-1] < luck[:, None]).sum(-1)
+
+    alice, bob = log_policies(theta)
+    state = (luck[0] * len(game.alice_sees)).astype(int)
+    a = sample(alice[game.alice_sees[state]], luck[1])
+    b = sample(bob[game.bob_sees[state, a]], luck[2])
+    bob_return = game.bob_reward[state, a, b]
+    turns = [
+        (alice, game.alice_sees[state], a, game.alice_reward[state, a] + bob_return, 1.0),
+        (bob, game.bob_sees[state, a], b, bob_return, game.bob_moves[state, a]),
+    ]
+    objective, errors = jnp.zeros(()), []
+    for (log_probs, seen, action, reward_to_go, moved), baseline in zip(turns, baselines, strict=True):
+        log_prob = log_probs[seen, action]
+        advantage = jax.lax.stop_gradient(moved * (reward_to_go - alpha * log_prob - baseline[seen]))
+        objective += (log_prob * advantage).mean()
+        errors.append(jnp.zeros_like(baseline).at[seen].add(advantage) / len(seen))
+    return objective, errors
+
+
+@partial(jax.jit, static_argnames=("shapes", "shared", "updates", "episodes"))
+def ascend(game: Game, alphas: Array, keys: Array, shapes: Any, shared: bool, updates: int, episodes: int) -> Any:
+    """Gradient ascent from near uniform, for each alpha and key at once. With no episodes, the gradient is exact."""
+
+    def one_run(alpha: Array, key: Array) -> list[Array]:
+        def step(learner: tuple[Any, Any], update: Array) -> tuple[tuple[Any, Any], None]:
+            (theta, baselines), rate = learner, 2 / (1 + alpha)  # Entropy adds curvature, so steps shrink with alpha.
+            if episodes:
+                luck = jax.random.uniform(jax.random.fold_in(key, update), (3, episodes))
+                gradient, errors = jax.grad(sampled_objective, has_aux=True)(theta, game, alpha, baselines, luck)
+                baselines = jax.tree.map(lambda baseline, error: baseline + 0.1 * error, baselines, errors)
+                rate *= (1 - update / updates) ** 2  # to let the noise die down
+            else:
+                gradient = jax.grad(exact_objective)(theta, game, alpha)
+            return (jax.tree.map(lambda x, dx: x + rate * dx, theta, gradient), baselines), None
+
+        key, *starts = jax.random.split(key, 3)
+        tables = [0.1 * jax.random.normal(start, shape) for start, shape in zip(starts, shapes, strict=True)]
+        learner = tables[0][0, :2] if shared else tables, [jnp.zeros(shape[0]) for shape in shapes]
+        (theta, _), _ = jax.lax.scan(step, learner, jnp.arange(updates))
+        return [jnp.exp(log_probs) for log_probs in log_policies(theta)]
+
+    return jax.vmap(jax.vmap(one_run, (None, 0)))(alphas, keys)
+
+
+def reward_scale(game: Game) -> float:
+    return float(np.ptp(game.alice_reward[..., None] + game.bob_reward) / 2) or 1.0
+
+
+def train(game: Game, alphas: Any, args: Args, shared: bool = False) -> list[np.ndarray]:
+    """-> Alice's and Bob's probabilities, each [alphas, seeds, observations, actions]."""
+    game = other_play(game) if args.other_play else game
+    # In units of the payoffs' range, and without their offset, one step size serves every game.
+    scale, offset = reward_scale(game), game.bob_reward.mean() * game.bob_moves.all()
+    game = game._replace(alice_reward=game.alice_reward / scale, bob_reward=(game.bob_reward - offset) / scale)
+    _, alice_actions, bob_actions = game.bob_reward.shape
+    shapes = (int(game.alice_sees.max()) + 1, alice_actions), (int(game.bob_sees.max()) + 1, bob_actions)
+    # A coefficient's seeds depend on its value, not on which others are trained beside it.
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(args.seed)))(np.float32(alphas).view(np.uint32))
+    keys = jax.vmap(partial(jax.random.split, num=args.num_seeds))(keys)
+    updates, episodes = (30_000, 0) if args.exact else (6000, args.num_episodes)
+    policies = ascend(game, np.array(alphas) / scale, keys, shapes, shared, args.num_updates or updates, episodes)
+    return [np.array(policy, float) for policy in policies]
+
+
+# Scoring
+
+
+class Sweep(NamedTuple):
+    name: str
+    game: Game
+    rows: list[dict[str, Any]]  # of results.json
+    policies: list[np.ndarray]
+
+
+def greedy(probs: np.ndarray) -> np.ndarray:
+    best = probs >= probs.max(-1, keepdims=True) - 1e-3
+    return best / best.sum(-1, keepdims=True)
+
+
+def cross_play(game: Game, alice: np.ndarray, bob: np.ndarray) -> np.ndarray:
+    """[policies, observations, actions] -> the exact return of each greedy Alice with each greedy Bob."""
+    return np.array([expected_return(game, one, greedy(bob)) for one in greedy(alice)])
+
+
+def sweep(name: str, game: Game, alphas: Any, args: Args, shared: bool = False) -> Sweep:
+    policies, rows = train(game, alphas, args, shared), []
+    for alpha, alice, bob in zip(alphas, *policies, strict=True):
+        scores, own = cross_play(game, alice, bob), np.eye(len(alice), dtype=bool)
+        row = dict(
+            game=name, ent_coef=float(alpha), sp=scores[own].mean(), xp=None if own.all() else scores[~own].mean()
+        )
+        if bob.shape[1] > 1:  # cat/dog: the share of seeds whose Bob guesses a pet from the light
+            row["bob_breaks_symmetry"] = (greedy(bob)[:, :2, 2] < 1).any(-1).mean()
+        else:
+            alice, bob = alice[:, 0], bob[:, 0]
+        rows.append(row | {"probs": list(zip(alice.tolist(), bob.tolist(), strict=True))})
+    return Sweep(name, game, rows, policies)
+
+
+def recipe(result: Sweep) -> dict[str, Any] | None:
+    """Section 3: the row of the lowest coefficient at which XP equals SP, to a thousandth of the payoffs' range."""
+    tolerance = 2e-3 * reward_scale(result.game)
+    equal = [row for row in result.rows if row["xp"] is not None and abs(row["sp"] - row["xp"]) <= tolerance]
+    return min(equal, key=lambda row: row["ent_coef"], default=None)
+
+
+# The paper's experiments. For each game: the coefficients, and what the paper says from each of some of them on.
+
+ENT_COEFS = {
+    "matrix": (0.3, 0.5, 0.8, 1.0, 1.2, 1.4, 1.6, 2.0),
+    "diagonal": (0.7, 0.9, 1.0, 1.1, 1.3, 1.5, 1.7, 2.0),
+    "catdog": (3.0, 7.0, 7.3, 7.5, 7.7, 7.9, 8.1, 10.0, 13.0, 16.0, 20.0, 50.0),
+}
+CLAIMS = {
+    "matrix": {0: "breaks the symmetry", 1.2: "symmetric: 1"},
+    "diagonal": {0: "", 1.3: "if high enough: 1.5"},
+    "catdog -3": {0: "breaks the symmetry", 7.5: "7, Bob still breaks it", 8.1: "7", 20: "if very high, bails: 1"},
+    "catdog -8": {0: "never reveals, so never 2"},
+}
+
+
+def built_in(name: str, args: Args) -> Sweep:
+    game = cat_dog(args.reveal_reward) if name == "catdog" else matrix_game(PAYOFFS[name])
+    label = f"catdog {args.reveal_reward:g}" if name == "catdog" else name
+    return sweep(label, game, args.ent_coefs or ENT_COEFS[name], args)
+
+
+def all_games(args: Args) -> list[Sweep]:
+    pets = [built_in("catdog", replace(args, reveal_reward=reward)) for reward in (-3, -8)]
+    return [built_in("matrix", args), built_in("diagonal", args), *pets]
+
+
+def table(methods: dict[str, list[Sweep]], claims: bool) -> str:
+    """In Markdown: for each game, the scores and the recipe under each way of training."""
+    lines = []
+    for results in zip(*methods.values(), strict=True):
+        said = CLAIMS.get(results[0].name, {}) if claims else {}
+        kinds = {"sp": "SP", "xp": "XP", "bob_breaks_symmetry": "Bob breaks"}
+        kinds = {key: title for key, title in kinds.items() if key in results[0].rows[0]}
+        cells = [["alpha", *(f"{title}, {method}" for method in methods for title in kinds.values()), "the paper"]]
+        for rows in zip(*(result.rows for result in results), strict=True):
+            numbers = ["n/a" if row[key] is None else f"{row[key]:z.4g}" for row in rows for key in kinds]
+            claim = [text for start, text in said.items() if start <= rows[0]["ent_coef"]]
+            cells.append([f"{rows[0]['ent_coef']:g}", *numbers, claim[-1] if claim else ""])
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)][: None if said else -1]
+        cells.insert(1, ["-" * width for width in widths])
+        lines += [
+            f"### {results[0].name}",
+            "",
+            *(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells),
+            "",
+        ]
+        for method, result in zip(methods, results, strict=True):
+            best = recipe(result)
+            found = f"at alpha {best['ent_coef']:g}, with {best['sp']:.4g}" if best else "at none of these coefficients"
+            lines.append(f"- Recipe, {method}: SP first equals XP {found}.")
+        lines.append("")
+    return "\n".join(lines)
+
+
+# Figures
+
+
+def draw_matrix(axes: Axes, result: Sweep, seeds: int) -> None:
+    alice, bob = (policy[:, :seeds].reshape(-1, *policy.shape[2:]) for policy in result.policies)
+    seeds, labels = len(alice) // len(result.rows), [f"{row['ent_coef']:.3g}" for row in result.rows]
+    axes.figure.colorbar(axes.imshow(cross_play(result.game, alice, bob)), label="greedy return", shrink=0.8)
+    ticks = np.arange(len(labels)) * seeds + (seeds - 1) / 2
+    for edge in ticks[1:] - seeds / 2:
+        axes.axhline(edge, color="white", linewidth=0.7)
+        axes.axvline(edge, color="white", linewidth=0.7)
+    axes.set_xticks(ticks, labels, rotation=90 * (len(labels) > 8))
+    axes.set_yticks(ticks, labels)
+    axes.set(
+        title=f"{result.name}: XP, {seeds} seeds a coefficient", xlabel="second player's α", ylabel="first player's α"
+    )
+
+
+def sweep_figure(result: Sweep) -> Figure:
+    figure = Figure((11, 4.6), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for key, style in (("sp", "o--"), ("xp", "x-")):
+        left.plot([row["ent_coef"] for row in result.rows], [row[key] for row in result.rows], style, label=key.upper())
+    left.set(xlabel="entropy coefficient α", ylabel="greedy return")
+    left.legend()
+    draw_matrix(right, result, 5)
+    return figure
+
+
+def figure1(name: str, landscapes: tuple[float, float], args: Args) -> Figure:
+    """With both players on softmax(t1, -t1, t2)."""
+    game, alphas, figure = matrix_game(PAYOFFS[name]), np.linspace(0.05, 2, 79), Figure((11, 9), layout="constrained")
+    (limit, matrix), bottom = figure.subplots(2, 2)
+    probs = train(game, alphas, replace(args, exact=True, num_seeds=1), shared=True)[0][:, 0]
+    limit.plot(alphas, probs[:, 0, :2].max(-1), label="the likelier of actions 1 and 2")
+    limit.plot(alphas, probs[:, 0, :2].min(-1), "--", label="the other")
+    limit.plot(alphas, probs[:, 0, 2], label="action 3")
+    limit.plot(alphas, expected_return(game, probs, probs), "k", label="return, not greedy")
+    limit.set(title=f"{name}: the limiting policy", xlabel="entropy coefficient α", ylabel="probability, or return")
+    limit.legend()
+    draw_matrix(matrix, sweep(name, game, ENT_COEFS[name], replace(args, num_seeds=5), shared=True), 5)
+
+    grid = np.stack(np.meshgrid(np.linspace(-2.5, 2.5, 201), np.linspace(-2.5, 2.5, 201)), -1)
+    objective = jax.jit(jax.vmap(exact_objective, (0, None, None)))  # In a one-round game, it is (4).
+    for axes, alpha in zip(bottom, landscapes, strict=True):
+        height = np.reshape(
+            objective(grid.reshape(-1, 2), other_play(game) if args.other_play else game, alpha), (201, -1)
+        )
+        levels = height.max() - np.ptp(height) * np.linspace(1, 0, 25) ** 3  # close together near the top
+        norm = matplotlib.colors.BoundaryNorm(levels, 256)
+        figure.colorbar(axes.contourf(grid[..., 0], grid[..., 1], height, levels, norm=norm), format="%.3f")
+        axes.plot(*grid[height >= height.max() - 2e-6].T, "r+", markersize=10)
+        axes.set(title=f"objective (4) at α = {alpha}, and its maxima", xlabel="θ₁", ylabel="θ₂")
+    return figure
+
+
+def figure3(pets: list[Sweep]) -> Figure:
+    figure = Figure((12, 5.2), layout="constrained")
+    for axes, result in zip(figure.subplots(1, 2), pets, strict=True):
+        draw_matrix(axes, result, 3)
+    return figure
+
+
+# Payoff files
+
+MAX_ACTIONS = 32
+NUMBER = re.compile(r"[+-]?(\.?\d[\d.,]*(e[+-]?\d+)?|nan|inf(inity)?|∞)", re.IGNORECASE)
+
+
+def require(condition: Any, message: str) -> None:
+    if not condition:
+        sys.exit(f"error: {message}")
+
+
+def read_cells(path: Path) -> tuple[dict[int, list[str]], str]:
+    """-> ({line number: cells}, separator). Of the separators, the last row shows which is used."""
+    require(path.stat().st_size < 2**20, f"{path} is too large for a matrix of at most {MAX_ACTIONS} x {MAX_ACTIONS}")
+    raw = path.read_bytes()
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", "replace")
+    require("\0" not in text, f"{path} is not a text file: save it as CSV")
+    text = text.translate(str.maketrans("\u2212\u2013\u00a0\u202f", "--  ", "\u200b\ufeff\x1a"))
+    lines = {
+        n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"') and not re.match(r"\s*# ", line)
+    }
+    require(lines, f"{path} holds no payoffs")
+
+    def split(line: str, separator: str) -> list[str]:
+        line = line.replace("\t", " ").strip() if separator == " " else line
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+    def numbers_in_last_row(separator: str) -> int:
+        cells = split(lines[max(lines)], separator)
+        if separator == "," and any(re.fullmatch(r"\d+\s+[+-]?\d+", cell) for cell in cells):
+            return 0  # "1,5 2,5" has decimal commas
+        return sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
+
+    separator = next((mark for mark in ";\t, " if numbers_in_last_row(mark)), ",")
+    return {n: split(line, separator) for n, line in lines.items()}, separator
+
+
+def counts_up(cells: list[str]) -> bool:
+    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+
+
+def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict[int, list[str]]:
+    """Leave the cells that should be payoffs. Where numbers might be labels, stop rather than guess."""
+
+    def words(cells: list[str]) -> int:
+        return sum(bool(cell) and not NUMBER.fullmatch(cell) for cell in cells)
+
+    rows, heading, label_words = dict(rows), [], words(rows[max(rows)])
+    while len(rows) > 1:  # A title or column labels: no numbers, or amid spaces, at least as many words as numbers.
+        cells = [cell for cell in rows[min(rows)] if cell]
+        wordy = separator == " " and words(cells) > label_words and 2 * words(cells) >= len(cells)
+        if words(cells) < len(cells) and not (wordy and words(cells[:1]) and len(cells) != len(rows[max(rows)])):
+            break
+        heading = rows.pop(min(rows))
+    if separator == " " and label_words:  # A label of several words is one cell.
+        for n, cells in rows.items():
+            start = next((i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell)), 0)
+            rows[n] = [" ".join(cells[:start]), *cells[start:]]
+    while not any(cells[0] for cells in rows.values()):  # an empty margin
+        rows, heading = {n: cells[1:] for n, cells in rows.items()}, heading[1:]
+    for cells in rows.values():
+        while not cells[-1]:
+            cells.pop()
+
+    (n, top), left = next(iter(rows.items())), [cells[0] for cells in rows.values()]
+    labelled = words(left[1:]) == len(left[1:]) and words(left[-1:]) == 1
+    if len(rows) > 1 and not top[0] and counts_up(top[1:]) and (labelled or counts_up(left[1:])):  # as pandas saves
+        return {line: cells[1:] for line, cells in rows.items() if line != n}
+    if (labelled and words(left[:1])) or (len(heading) >= len(top) and not heading[0] and all(heading[1 : len(top)])):
+        require(len(set(left)) == len(left), f"{path}, line {n}: row labels repeat: separate the cells with commas")
+        summary = left[-1].lower().strip(":") in ("total", "totals", "sum", "mean", "average")
+        require(not summary, f"{path}, line {max(rows)}: is {left[-1]!r} an action? Remove the row, or rename it")
+        rows = {line: cells[1:] for line, cells in rows.items()}
+    elif len(rows) == len(top) - 1 > 2 or (heading and len(rows) == len(top) - 1 > 1):
+        require(
+            not counts_up(left), f"{path}, line {n}: is the first column payoffs or labels? Label the rows in words"
+        )
+    columns = sum(map(bool, heading[1:])) if separator != " " and heading[:1] == [""] else 0
+    require(columns <= len(rows[n]), f"{path}, line {n} has {len(rows[n])} payoffs under {columns} column labels")
+    ambiguous = sum(map(bool, heading)) < 2 and len(rows) - 1 == len(rows[n]) > 2 and counts_up(rows[n])
+    require(not ambiguous, f"{path}, line {n}: is this row payoffs or labels? Label the columns in words")
+    return rows
+
+
+def read_payoffs(path: Path) -> np.ndarray:
+    rows, separator = read_cells(path)
+    rows = strip_labels(path, rows, separator)
+    every = [cell for cells in rows.values() for cell in cells]
+    grouped = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Is 1,000 one or a thousand?
+    marks = {mark for cell in every for mark in ".," if mark in cell and not grouped.fullmatch(cell)}
+    decimal = min(marks) if marks else "," if separator == ";" else "."
+    first, payoffs = min(rows), []
+    for n, cells in rows.items():
+        where, width = f"{path}, line {n}", len(rows[first])
+        require(
+            max(len(payoffs) + 1, len(cells)) <= MAX_ACTIONS, f"{where}: more than {MAX_ACTIONS} actions for a player"
+        )
+        for cell in cells:
+            require(NUMBER.fullmatch(cell), f"{where}: {cell[:40]!r} is not a number")
+            plain = {".": ",", ",": "."}[decimal] not in cell and cell.count(decimal) < 2
+            require(plain, f"{where}: {cell} is ambiguous: use one decimal mark throughout, and no thousands separator")
+            size = math.inf if "∞" in cell else abs(float(cell.replace(",", ".")))
+            require(size < 1e15, f"{where}: {cell} is not a finite number below 1e15")
+        require(len(cells) == width > 0, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
+        payoffs.append([float(cell.replace(",", ".")) for cell in cells])
+    return np.array(payoffs)
+
+
+# Flags and output
+
+
+def check(args: Args) -> None:
+    require(not (args.game and args.payoffs), "give --game or --payoffs, not both")
+    require(args.game or args.payoffs or not args.ent_coefs, "--ent-coefs needs a --game or --payoffs")
+    require(not (args.other_play and args.payoffs), "--other-play needs known symmetries: use it with --game")
+    require(args.reveal_reward == -3 or args.game == "catdog", "--reveal-reward needs --game catdog")
+    require(abs(args.reveal_reward) < 1e15, "--reveal-reward must be a finite number below 1e15")
+    require(all(0 <= alpha < 1e18 for alpha in args.ent_coefs), "--ent-coefs must be finite, and 0 or more")
+    for name, (low, high) in dict(num_seeds=(1, 2000), num_updates=(1, 10**7), num_episodes=(1, 10**4)).items():
+        value = getattr(args, name)
+        require(value is None or low <= value <= high, f"--{name.replace('_', '-')} must be from {low} to {high:,}")
+    require(0 <= args.seed < 2**32, f"--seed must be from 0 to {2**32 - 1:,}")
+    existing = next(path for path in [args.out, *args.out.absolute().parents] if path.exists())
+    require(existing.is_dir() and os.access(existing, os.W_OK), f"--out: {existing} is not a folder you can write to")
+    if args.track:
+        import wandb
+
+        try:
+            wandb.login()
+        except wandb.Error as error:
+            sys.exit(f"error: --track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline. wandb says: {error}")
+
+
+def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
+    import wandb
+
+    config, columns = json.loads(json.dumps(asdict(args), default=str)), ["game", "ent_coef", "sp", "xp"]
+    with wandb.init(args.wandb_entity, args.wandb_project_name, args.out, job_type="toys", config=config) as run:
+        scores = wandb.Table(list(columns), [[row[name] for name in columns] for row in rows])
+        run.log({"scores": scores} | {name: wandb.Image(str(args.out / f"{name}.png")) for name in figures})
+
+
+def run(args: Args) -> None:
+    check(args)
+    method, figures = "exact" if args.exact else "sampled", {}
+    if args.payoffs:
+        payoffs = read_payoffs(args.payoffs)
+        print(f"Read {payoffs.shape[0]} x {payoffs.shape[1]} payoffs:\n{payoffs}\n")
+        game = matrix_game(payoffs)
+        alphas = [float(f"{reward_scale(game) * x:.2g}") for x in (0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.5)]
+        methods = {method: [sweep(args.payoffs.name, game, args.ent_coefs or alphas, args)]}
+    elif args.game:
+        methods = {method: [built_in(args.game, args)]}
+    else:
+        print("Training on the paper's four games.", file=sys.stderr)
+        methods = {method: all_games(args)} | ({} if args.exact else {"exact": all_games(replace(args, exact=True))})
+        figures = {"figure1": figure1("matrix", (1.0, 1.2), args), "diagonal": figure1("diagonal", (1.0, 1.4), args)}
+        figures["figure3"] = figure3(methods[method][2:])
+    figures = figures or {"sweep": sweep_figure(methods[method][0])}
+
+    print(text := table(methods, claims=not args.other_play and not args.payoffs))
+    rows = [row for result in methods[method] for row in result.rows]
+    recipes = {result.name: (recipe(result) or {}).get("ent_coef") for result in methods[method]}
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "table.md").write_text(text, encoding="utf-8")
+    results = dict(format=1, args=asdict(args), recipe=recipes, rows=rows)
+    (args.out / "results.json").write_text(json.dumps(results, default=str) + "\n")
+    for name, figure in figures.items():
+        figure.savefig(args.out / f"{name}.png", dpi=100)
+    print(f"In {args.out}: results.json, table.md, {', '.join(f'{name}.png' for name in figures)}")
+    if args.track:
+        track(args, rows, list(figures))
+
+
+def main() -> None:
+    args = tyro.cli(Args)
+    try:
+        with matplotlib.rc_context({"text.parse_math": False}):  # A file's name is text, whatever it holds.
+            run(replace(args, ent_coefs=tuple(dict.fromkeys(args.ent_coefs))))
+    except OSError as error:
+        sys.exit(f"error: cannot use {error.filename or args.out}: {error.strerror}")
+    except csv.Error as error:
+        sys.exit(f"error: {args.payoffs} is not a table ({error})")
+
+
+if __name__ == "__main__":
+    main()
