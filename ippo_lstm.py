@@ -187,7 +187,7 @@ def step_games(env: HanabiEnv, games: Games, action: Array, deal_key: Array | No
 
 def legal_moves(env: HanabiEnv, state: Any) -> Array:
     """[games, num_actions], of the acting seat. The others can only pass, which is the last action."""
-    return (sum(jax.vmap(env.get_legal_moves)(state).values()) > 0).at[:, -1].set(False)
+    return jnp.greater(sum(jax.vmap(env.get_legal_moves)(state).values()), 0).at[:, -1].set(False)
 
 
 def acting(x: Array, seat: Array) -> Array:
@@ -633,7 +633,7 @@ def main() -> None:
             wandb.login()
         except wandb.Error as error:
             sys.exit(f"error: --track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline. wandb says: {error}")
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -90,9 +90,10 @@ def cat_dog(reveal_reward: float) -> Game:
 
 
 def other_play(game: Game) -> Game:
-    """Half the time, Alice's first two actions reach Bob swapped. That is the built-in games' symmetry."""
+    """Chance relabels the built-in games' symmetries for Alice: her first two actions, and the two pets."""
     swap = [1, 0, *range(2, game.bob_sees.shape[1])]
-    return Game(np.tile(game.alice_sees, 2), *(np.concatenate([x, x[:, swap]]) for x in game[1:]))
+    sights = [game.alice_sees] * 2 + [game.alice_sees[::-1]] * 2
+    return Game(np.concatenate(sights), *(np.concatenate([x, x[:, swap]] * 2) for x in game[1:]))
 
 
 def expected_return(game: Game, alice: Any, bob: Any) -> Any:
@@ -237,7 +238,7 @@ ENT_COEFS = {
     "diagonal": (0.7, 0.9, 1.0, 1.1, 1.3, 1.5, 1.7, 2.0),
     "catdog": (3.0, 7.0, 7.3, 7.5, 7.7, 7.9, 8.1, 10.0, 13.0, 16.0, 20.0, 50.0),
 }
-CLAIMS = {
+CLAIMS: dict[str, dict[float, str]] = {
     "matrix": {0: "breaks the symmetry", 1.2: "symmetric: 1"},
     "diagonal": {0: "", 1.3: "if high enough: 1.5"},
     "catdog -3": {0: "breaks the symmetry", 7.5: "7, Bob still breaks it", 8.1: "7", 20: "if very high, bails: 1"},
@@ -379,7 +380,7 @@ def read_cells(path: Path) -> tuple[dict[int, list[str]], str]:
 
     def numbers_in_last_row(separator: str) -> int:
         cells = split(lines[max(lines)], separator)
-        if separator == "," and any(re.fullmatch(r"\d+\s+[+-]?\d+", cell) for cell in cells):
+        if separator == "," and any(re.fullmatch(r"[+-]?\d+(\s+[+-]?\d+)+", cell) for cell in cells):
             return 0  # "1,5 2,5" has decimal commas
         return sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
 
@@ -399,8 +400,9 @@ def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict
 
     rows, heading, label_words = dict(rows), [], words(rows[max(rows)])
     while len(rows) > 1:  # A title or column labels: no numbers, or amid spaces, at least as many words as numbers.
-        cells = [cell for cell in rows[min(rows)] if cell]
-        wordy = separator == " " and words(cells) > label_words and 2 * words(cells) >= len(cells)
+        cells, below = ([cell for cell in cells if cell] for cells in list(rows.values())[:2])
+        wordy = separator == " " and 2 * words(cells) >= len(cells)
+        wordy &= words(cells) > label_words or words(below) == len(below)
         if words(cells) < len(cells) and not (wordy and words(cells[:1]) and len(cells) != len(rows[max(rows)])):
             break
         heading = rows.pop(min(rows))
@@ -441,7 +443,8 @@ def read_payoffs(path: Path) -> np.ndarray:
     grouped = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Is 1,000 one or a thousand?
     marks = {mark for cell in every for mark in ".," if mark in cell and not grouped.fullmatch(cell)}
     decimal = min(marks) if marks else "," if separator == ";" else "."
-    first, payoffs = min(rows), []
+    first = min(rows)
+    payoffs: list[list[float]] = []
     for n, cells in rows.items():
         where, width = f"{path}, line {n}", len(rows[first])
         require(

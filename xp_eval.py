@@ -116,7 +116,7 @@ def evaluate(args: Args) -> dict[str, Any]:
     group_names = {index: group["name"] for group in groups for index in group["policies"]}
     described = []
     for index, entry in enumerate(entries):
-        meta = {"args": {}, "step": 0, "finished": True} | entry.meta
+        meta: dict[str, Any] = {"args": {}, "step": 0, "finished": True} | entry.meta
         name = group_names[index] + (f" seed={meta['args'].get('seed')}" if entry.meta else "")
         described.append({"name": name, "path": str(entry.path)} | {k: meta[k] for k in ("args", "step", "finished")})
     shown = "mean", "sem", "perfect", "bombed"
@@ -155,7 +155,7 @@ def report(args: Args, results: dict[str, Any]) -> None:
 
 def main() -> None:
     args = tyro.cli(Args)
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
         jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

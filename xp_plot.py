@@ -66,7 +66,7 @@ def heatmap(results: Results, title: str, values: np.ndarray, texts: Any, cell: 
         axes.axhline(edge, color="white", linewidth=1.5)
         axes.axvline(edge, color="white", linewidth=1.5)
     middles, crowded = (edges[1:] + edges[:-1]) / 2, side * min(sizes) / len(values) < 1.5
-    axes.set_xticks(middles, names, **(dict(rotation=40, ha="right", rotation_mode="anchor") if crowded else {}))
+    axes.set_xticks(middles, names, rotation=40 * crowded, ha="right" if crowded else "center")
     axes.set_yticks(middles, names)
     axes.set(title=prefix + title, xlabel="second seat", ylabel="first seat")
     figure.colorbar(image, shrink=0.7, aspect=30, label=f"mean score of {results['num_games']:,} games")
@@ -94,7 +94,7 @@ def blocks(results: Results) -> Figure | None:
         return None
     groups, score = main_groups(results), pair_scores(results)
 
-    def block(rows: Group, columns: Group) -> tuple[float, str]:
+    def block(rows: Group, columns: Group) -> tuple[Any, str]:
         pairs = [
             score[first, second] for first in rows["policies"] for second in columns["policies"] if first != second
         ]
@@ -120,7 +120,8 @@ def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str) -> Figure 
         xp = [group["xp"] or {"mean": np.nan, "ci95": None} for _, group in points]
         lines += axes.plot(xs, [group["sp"]["mean"] for _, group in points], "o--", color=colour, fillstyle="none")
         lines += axes.plot(xs, [summary["mean"] for summary in xp], "o-", color=colour)
-        axes.vlines(xs, *np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp]), colour, alpha=0.5)
+        low, high = np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp])
+        axes.vlines(xs, low, high, colour, alpha=0.5)
         labels += [f"{name}: SP", f"{name}: XP"]
     axes.set(xlabel=xlabel, ylabel="mean score (bars: 95% interval of XP)")
     axes.grid(alpha=0.3)

@@ -190,7 +190,7 @@ class Loader:
         if not entry.meta:
             return Policy(entry, initial_carry, jitted, None)
         # Policies that lower to the same program share one function, and so its compilations.
-        jitted = self.architectures.setdefault(digest([source, program]), jitted)
+        jitted = self.architectures.setdefault(digest([source, program, str(signature(params))]), jitted)
         return Policy(entry, initial_carry, jitted, digest([source, entry.meta["settings"], entry.weights]))
 
     def load(self, entry: Entry) -> Policy:

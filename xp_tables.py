@@ -43,7 +43,7 @@ def name_without(group: dict[str, Any], *settings: str) -> str:
 
 
 def scores(group: dict[str, Any]) -> dict[str, Any]:
-    row = {}
+    row: dict[str, Any] = {}
     for kind in ("sp", "xp", "gap"):
         summary = group[kind] or {}
         row |= {f"{kind}_{name}": x for name, x in summary.items()}
@@ -99,7 +99,7 @@ def as_latex(table: Table) -> str:
     return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}", head, r"\hline", *body, "\\end{tabular}\n"])
 
 
-def values(table: Table) -> tuple[list[str], list[list[Any]]]:
+def values(table: Table) -> tuple[list[Any], list[Any]]:
     names = [name for column in table.columns for name in column.fields]
     return names, [[row.get(name) for name in names] for row in table.rows]
 

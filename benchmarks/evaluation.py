@@ -89,8 +89,8 @@ def race_one(env: Any, learner: str, trainer: Any, args: Any, num_games: int) ->
     seats = [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents
     rules, keys = xp_play.Rules(num_games), jax.random.split(jax.random.PRNGKey(0), num_games)
     turns = sum(1 for _ in xp_play.turns(env, seats, rules, np.arange(num_games)))
-    plain = plain.lower(weights, keys).compile()
-    laps = [(timed(xp_play.play, env, seats, rules, num_games), timed(plain, weights, keys)) for _ in range(3)]
+    compiled = plain.lower(weights, keys).compile()
+    laps = [(timed(xp_play.play, env, seats, rules, num_games), timed(compiled, weights, keys)) for _ in range(3)]
     ours, theirs = np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
     speeds = f"{num_games / ours:,.0f}", f"{num_games / theirs:,.0f}", f"{theirs / ours:.2f}"
     scores = f"{laps[0][0][1]['mean']:.1f} and {laps[0][1][1]:.1f}"

@@ -1,0 +1,85 @@
+import os
+import signal
+import sys
+from functools import cache
+from types import SimpleNamespace
+
+import jax
+import pytest
+
+import xp_eval
+import xp_policy
+from benchmarks.common import LEARNERS, load
+from tests.helpers import TINY
+
+# Nothing leaves this machine, even where a test turns the offline mode off.
+os.environ |= dict(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """One compilation cache for all the tests' processes, and in this one a single env for each game."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("jax")))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
+        envs, real = {}, load("ff")[0].make_env
+
+        def trainer_env(args):
+            game = tuple(getattr(args, name) for name in load("ff")[0].GAME)
+            return envs[game] if game in envs else envs.setdefault(game, real(args))
+
+        for learner in LEARNERS:
+            patch.setattr(load(learner)[0], "make_env", trainer_env)
+        evaluator_env = cache(lambda items: xp_policy.make_env(dict(items)))
+        patch.setattr(xp_eval, "make_env", lambda game: evaluator_env(hashable(game)))
+        yield
+
+
+def hashable(game):
+    return tuple((name, tuple(x) if isinstance(x, list) else x) for name, x in sorted(game.items()))
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Calls a script's `main` in this process, which saves starting JAX. Returns what it exits with."""
+
+    def call(module, *flags):
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys, "argv", [module.__name__, *map(str, flags)])
+            try:
+                return module.main() or 0
+            except SystemExit as exit:
+                return exit.code
+            finally:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def trained(run, tmp_path_factory):
+    """The folder of a finished tiny run. Tests that change it work on a copy."""
+
+    @cache
+    def train(learner, *flags):
+        folder = tmp_path_factory.mktemp(learner)
+        assert run(load(learner)[0], *LEARNERS[learner][1], *TINY, *flags, "--run-dir", folder) == 0
+        return folder
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def learner_of():
+    @cache
+    def make(learner):
+        trainer, args = load(learner, TINY)
+        env = trainer.make_env(args)
+        return SimpleNamespace(name=learner, trainer=trainer, args=args, env=env, network=trainer.Network(env, args))
+
+    return make
