@@ -19,7 +19,9 @@ os.environ |= dict(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BA
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
     """One compilation cache for all the tests' processes, and in this one a single env for each game."""
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("jax")))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared / "jax"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:

@@ -9,6 +9,7 @@ import jax.flatten_util
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 import xp_policy
 from benchmarks import plain
@@ -235,14 +236,20 @@ def test_bfloat16_keeps_float32_state_and_nearly_the_same_gradient(played, name)
 
 
 @every_learner
-def test_every_learner_learns(learner_of, name):
+def test_every_learner_comes_to_beat_its_untrained_self(learner_of, name):
     it, scores = learner_of(name), []
     state = it.trainer.init_state(it.env, it.args)
-    for learning_rate in [0.0] * 100 + np.linspace(3e-3, 0, 1200).tolist():
+    for learning_rate in [0.0] * 300 + np.linspace(3e-3, 0, 1200).tolist():
         state, stats = it.trainer.update(it.env, replace(it.args, learning_rate=learning_rate, ent_coef=0.01), state)
         scores.append(stats["charts/episodic_return"].item())
-    print(np.nanmean(np.reshape(scores, (-1, 100)), 1).round(2))
-    assert np.nanmean(scores[-100:]) > np.nanmean(scores[:100]) + 1
+    assert scipy.stats.ttest_ind(scores[-400:], scores[:300], nan_policy="omit", alternative="greater").pvalue < 1e-3
+
+
+@pytest.mark.slow
+@every_learner
+def test_every_learner_learns_the_mini_game(run, name, tmp_path):
+    assert run(load(name)[0], *LEARNERS[name][1], "--preset", "mini", "--run-dir", tmp_path) == 0
+    assert metrics(tmp_path)[-1]["charts/greedy_return"] > 5.5
 
 
 def test_the_learning_rate_anneals_and_greedy_scores_are_logged(trained):
