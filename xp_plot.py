@@ -57,10 +57,10 @@ def heatmap(results: Results, title: str, values: np.ndarray, texts: Any, cell: 
     names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
     side = min(max(cell * len(values), 3.5), 30)
     figure = Figure((side + 2.4, side + 1.4), layout="constrained")
-    axes, best = figure.subplots(), results["game"]["num_colors"] * len(results["game"]["cards_per_rank"])
-    image = axes.imshow(values, vmin=0, vmax=best)
+    axes = figure.subplots()
+    image = axes.imshow(values, vmin=np.ceil(values.min()) - 1, vmax=np.floor(values.max()) + 1)
     for (row, column), value in np.ndenumerate(values if cell * len(values) <= 30 else np.zeros((0, 0))):
-        colour = "black" if value > 0.55 * best else "white"
+        colour = "black" if image.norm(value) > 0.55 else "white"
         axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=8)
     for edge in edges[1:-1]:
         axes.axhline(edge, color="white", linewidth=1.5)
