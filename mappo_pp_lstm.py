@@ -216,7 +216,8 @@ class LSTM(nn.Module):
         size, dtype = x.shape[-1], x.dtype
 
         def orthogonal_blocks(key: Array) -> Array:
-            blocks = jax.vmap(lambda key: nn.initializers.orthogonal()(key, (size, size)))(jax.random.split(key, 8))
+            # Not vmap: two batched QR factorisations at once can deadlock JAX on a CPU with few cores.
+            blocks = jax.lax.map(lambda key: nn.initializers.orthogonal()(key, (size, size)), jax.random.split(key, 8))
             return blocks.reshape(2, 4, size, size).swapaxes(1, 2).reshape(2 * size, 4 * size)
 
         kernels = [self.param(f"kernel{layer}", orthogonal_blocks) for layer in range(2)]

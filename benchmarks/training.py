@@ -88,10 +88,11 @@ def flops_per_update() -> float:
 
 
 def matmul_rate(dtype: str) -> float:
-    """FLOP/s: the best of several large products."""
+    """FLOP/s: the best of several large products, as in a forward pass and as in a weight's gradient."""
     rows = 4096 if jax.default_backend() == "cpu" else 65536
-    a, b, product = jnp.ones((rows, 1024), dtype), jnp.ones((1024, 2048), dtype), jax.jit(jnp.matmul)
-    return 2 * a.size * b.shape[1] / min(timed(product, a, b)[0] for _ in range(8))
+    x, weight, y = (jnp.ones(shape, dtype) for shape in [(rows, 1024), (1024, 1024), (rows, 1024)])
+    products = [partial(jax.jit(jnp.matmul), x, weight), partial(jax.jit(lambda x, y: x.T @ y), x, y)]
+    return 2 * rows * weight.size / min(timed(product)[0] for product in products * 8)
 
 
 def compare(name: str, learner: str, flags: list[str], kinds: list[str], least_seconds: float) -> None:

@@ -43,3 +43,10 @@ def test_no_seed_or_coefficient_is_baked_into_the_update():
     other = "--seed 7 --ent-coef 0.1 --gae-lambda 0.5 --gamma 0.9 --learning-rate 1e-3 --total-timesteps 1e9"
     other += " --clip-coef 0.1 --vf-coef 1 --max-grad-norm 2"
     assert lower_update(*load("ff"))[2] == lower_update(*load("ff", other.split()))[2]
+
+
+def test_initialisation_has_no_batched_qr_which_can_deadlock_a_cpu():
+    trainer, args = load("lstm")
+    text = jax.jit(partial(trainer.init_state, trainer.make_env(args), args)).lower().as_text()
+    shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
+    assert "512x512" in shapes and all(shape.count("x") == 1 for shape in shapes)
