@@ -347,7 +347,7 @@ def minibatch_gradient(
 
     # A few games at a time fit a CPU's cache. All games have equally many acting steps, so the mean is the same.
     most = network.args.games_per_pass or (CPU_GAMES_PER_PASS if jax.default_backend() == "cpu" else len(games))
-    passes = games.reshape(-1, max(size for size in range(1, most + 1) if len(games) % size == 0))
+    passes = games.reshape(-1, max(size for size in range(1, len(games) + 1)[:most] if len(games) % size == 0))
 
     def add(total: Any, some: Array) -> tuple[Any, dict[str, Array]]:
         part = jax.tree.map(lambda x: x[some], carry), *jax.tree.map(lambda x: x[:, some], sequences)
@@ -625,6 +625,9 @@ def main() -> None:
                 code = train(args, folder, meta, run)
     except filelock.Timeout:
         sys.exit(f"error: another process is training in {folder}: wait for it, or choose another --run-dir")
+    except jax.errors.JaxRuntimeError as error:
+        require("RESOURCE_EXHAUSTED" not in str(error), "out of memory: lower --games-per-pass or --num-envs")
+        raise
     except OSError as error:
         sys.exit(f"error: cannot use --run-dir {folder} ({error}). Any earlier save is intact: mend that and run again")
     sys.exit(code)

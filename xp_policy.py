@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import shutil
 import sys
 import tempfile
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ class Entry:
     meta: dict[str, Any] = field(default_factory=dict)  # empty for a partner file
     weights: str = ""  # their hash
     curve_only: bool = False  # a snapshot that meets only its own group
+    copy: Path | None = None  # of a run that is still training, and so may save over `path`
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Policy:
 
     @property
     def params(self) -> Any:
-        return load_params(self.entry.path, self.entry.weights) if self.entry.meta else {}
+        return load_params(self.entry.copy or self.entry.path, self.entry.weights) if self.entry.meta else {}
 
 
 def digest(value: Any) -> str:
@@ -78,8 +80,21 @@ def read_checkpoint(path: Path) -> tuple[Entry, dict[str, Any]]:
 def load_params(path: Path, weights: str) -> Any:
     entry, tensors = read_checkpoint(path)
     if entry.weights != weights:
-        raise Refusal(f"{path} was saved again during the evaluation: evaluate a copy, or wait until the run ends")
+        raise Refusal(f"{path} changed during the evaluation: run the same command again")
     return jax.device_put(tensors["params"])
+
+
+@cache
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def checkpoint_entry(path: Path) -> Entry:
+    entry = read_checkpoint(path)[0]
+    if entry.meta["finished"] or path.name != "policy.safetensors":
+        return entry
+    copy = Path(shutil.copy(path, tempfile.mkdtemp(dir=scratch().name)))
+    return replace(read_checkpoint(copy)[0], path=path, copy=copy)
 
 
 def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
@@ -93,9 +108,9 @@ def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
             files = in_order(path.rglob("policy.safetensors")) or in_order(loose)
             if not files:
                 raise Refusal(f"{path} holds no runs: give a folder with a policy.safetensors somewhere below it")
-            entries += [read_checkpoint(file)[0] for file in files]
+            entries += [checkpoint_entry(file) for file in files]
         elif path.is_file():
-            entries.append(Entry(path) if path.suffix == ".py" else read_checkpoint(path)[0])
+            entries.append(Entry(path) if path.suffix == ".py" else checkpoint_entry(path))
         else:
             raise Refusal(f"{path} does not exist: give a checkpoint, a folder of runs or a partner .py file")
     if snapshots:
@@ -103,9 +118,7 @@ def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
         files = [file for folder in folders for file in in_order(folder.glob("snapshots/*.safetensors"))]
         if not files:
             raise Refusal("--snapshots found none: train with --num-snapshots")
-        for file in files:
-            entries.append(read_checkpoint(file)[0])
-            entries[-1].curve_only = True
+        entries += [replace(checkpoint_entry(file), curve_only=True) for file in files]
     return entries
 
 
@@ -156,13 +169,12 @@ class Loader:
     def __init__(self, env: HanabiEnv, scripts: Sequence[Path] = (), trust_source: bool = False) -> None:
         self.env, self.scripts, self.trust_source = env, scripts, trust_source
         self.architectures: dict[str, Any] = {}
-        self.stored = tempfile.TemporaryDirectory()
 
     def files_for(self, entry: Entry) -> list[Path]:
         """The files that may define this checkpoint's network, best first."""
         name, files = Path(entry.meta["script"]).name + ".py", []
         if self.trust_source:
-            files.append(Path(self.stored.name, digest(entry.meta["source"]), name))
+            files.append(Path(scratch().name, digest(entry.meta["source"]), name))
             files[0].parent.mkdir(exist_ok=True)
             files[0].write_text(entry.meta["source"], encoding="utf-8")
         beside = Path(__file__).with_name(name)
@@ -199,7 +211,7 @@ class Loader:
                 return self.build(entry, entry.path, {})
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{entry.path} breaks the policy contract", error) from None
-        tensors, problem = read_checkpoint(entry.path)[1], f"{entry.meta['script']}.py was not found"
+        tensors, problem = read_checkpoint(entry.copy or entry.path)[1], f"{entry.meta['script']}.py was not found"
         for file in self.files_for(entry):
             try:
                 policy = self.build(entry, file, tensors["params"])

@@ -161,6 +161,14 @@ def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, tr
     assert (row["table1._type"], row["steps._type"]) == ("table-file", "image-file")
 
 
+def test_a_run_may_save_again_while_it_is_evaluated(trained, learner_of, tmp_path):
+    rewrite(path := shutil.copy(trained("ff") / "policy.safetensors", tmp_path), finished=False)
+    (entry,), weights = xp_policy.find_entries([tmp_path]), read(path)[0]["params/actor/kernel"]
+    shutil.copy(trained("ff", "--ent-coef", "0.2") / "policy.safetensors", path)
+    policy = xp_policy.Loader(learner_of("ff").env).load(entry)
+    np.testing.assert_array_equal(policy.params["actor"]["kernel"], weights)
+
+
 def test_a_hacked_copy_needs_its_script_and_an_edited_one_is_refused(evaluate, trained, tmp_path):
     source, path = (ROOT / "ippo_ff.py").read_text(), shutil.copy(trained("ff") / "policy.safetensors", tmp_path)
     tripwire = f"\nPath({str(tmp_path / 'ran')!r}).touch()\n"
