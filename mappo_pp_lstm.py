@@ -176,7 +176,7 @@ def observe(env: HanabiEnv, state: Any, previous: Any, action: Array) -> Games:
 
 @partial(jax.jit, static_argnames=("env", "count"))
 def new_games(env: HanabiEnv, key: Array, count: int) -> Games:
-    state = deal(env, key, count)
+    state = jax.lax.optimization_barrier(deal(env, key, count))  # Or the compiler spends seconds folding constants.
     return observe(env, state, state, jnp.zeros(count, int))
 
 

@@ -52,7 +52,7 @@ class Args:
     trust_source: bool = False
     """run the Python source stored in the checkpoints; only for files that you trust"""
     batch_size: int | None = None
-    """the most games played at once; by default 250 on a CPU, else 5000"""
+    """the most games played at once; by default 1000 on a CPU, else 5000"""
     track: bool = False
     """send the tables and figures to wandb"""
     wandb_project_name: str = "hanabi-xp"

@@ -6,6 +6,7 @@ compile once, whoever sits together.
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -38,41 +39,46 @@ class Rules(NamedTuple):
 
 class Table(NamedTuple):
     state: Any  # JaxMARL's, [games, ...]
-    obs: list[Array]  # for each seat, [games, obs_size]
-    legal: list[Array]  # for each seat, [games, num_actions]
-    alive: Array  # [games], as are the rest. JaxMARL goes on scoring a finished game.
+    alive: Array  # [games], as are the next two. JaxMARL goes on scoring a finished game.
     score: Array
     bombed: Array
+    obs: list[Array]  # [games, obs_size] for the acting seat, and then for the seats after it if they are watching
+    legal: list[Array]  # [games, num_actions], likewise
 
 
 def longest_game(env: HanabiEnv) -> int:
     return int(2 * (env.deck_size - env.num_agents * env.hand_size) + env.max_info_tokens - 1 + env.num_agents)
 
 
-def views(env: HanabiEnv, state: Any, obs: dict[str, Array]) -> tuple[Any, list[Array], list[Array]]:
-    legal = jax.vmap(env.get_legal_moves)(state)
-    state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
-    return state, [obs[agent] for agent in env.agents], [legal[agent] > 0 for agent in env.agents]
+def views(env: HanabiEnv, state: Any, previous: Any, action: Array, watching: bool) -> tuple[list[Array], list[Array]]:
+    # JaxMARL observes for the seats in `agent_range`, so a copy with a shorter range does less work.
+    env, count = copy.copy(env), env.num_agents if watching else 1
+    env.agent_range = (state.step[0] + jnp.arange(count)) % env.num_agents
+    obs, legal = jax.vmap(env.get_obs)(state, previous, action), jax.vmap(env.get_legal_moves)(state)
+    return [obs[agent] for agent in env.agents[:count]], [legal[agent] > 0 for agent in env.agents[:count]]
 
 
-@partial(jax.jit, static_argnames="env")
-def deal(env: HanabiEnv, seed: Any, games: Array, alive: Array) -> tuple[Table, Array]:
+@partial(jax.jit, static_argnames=("env", "watching"))
+def deal(env: HanabiEnv, seed: Any, games: Array, alive: Array, watching: bool) -> tuple[Table, Array]:
     """A game's deck and its luck (a uniform number for each turn) depend only on the seed and the game's number."""
     keys = jax.vmap(partial(jax.random.fold_in, jax.random.PRNGKey(seed)))(games)
     # Each completed colour can add a turn, by the hint that it returns.
     size = env.deck_size + longest_game(env) + env.num_colors
     draws = jax.vmap(partial(jax.random.uniform, shape=(size,)))(keys)
-    obs, state = jax.vmap(env.reset_from_deck)(env.get_full_deck()[draws[:, : env.deck_size].argsort()])
-    table = Table(*views(env, state, obs), alive, jnp.zeros(len(games), int), jnp.zeros(len(games), bool))
+    state = jax.vmap(env.reset_game_from_deck)(env.get_full_deck()[draws[:, : env.deck_size].argsort()])
+    state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
+    state = jax.lax.optimization_barrier(state)  # Or the compiler spends seconds folding the opening's constants.
+    zeros = jnp.zeros(len(games), int)
+    table = Table(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
     return table, draws[:, env.deck_size :].T
 
 
-@partial(jax.jit, static_argnames="env")
+@partial(jax.jit, static_argnames="env", donate_argnames="table")
 def advance(env: HanabiEnv, table: Table, action: Array) -> Table:
     state, reward = jax.vmap(env.step_game)(table.state, table.state.step % env.num_agents, action)
-    obs = jax.vmap(env.get_obs)(state, table.state, action)
     score, bombed = table.score + jnp.where(table.alive, reward, 0).astype(int), table.alive & state.out_of_lives
-    return Table(*views(env, state, obs), table.alive & ~state.terminal, score, table.bombed | bombed)
+    seen = views(env, state, table.state, action, watching=len(table.obs) > 1)
+    return Table(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
 
 
 @partial(jax.jit, static_argnames="sample")
@@ -93,32 +99,33 @@ def watch(apply: Any, *inputs: Any) -> Any:
 
 
 def turns(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray) -> Iterator[Table]:
-    """The table after each turn of the numbered games, until the last of them ends."""
-    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games)
+    """The table after each turn of the numbered games, until the last of them ends. Each reuses the last's memory."""
     params, carries = [policy.params for policy in seats], [policy.initial_carry(len(games)) for policy in seats]
+    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, bool(jax.tree.leaves(carries)))
     for turn, turn_luck in enumerate(np.asarray(luck)):
         acting = turn % len(seats)
-        for seat, policy in enumerate(seats):
-            inputs = params[seat], carries[seat], table.obs[seat], table.legal[seat]
+        for offset, view in enumerate(zip(table.obs, table.legal, strict=True)):
+            seat = (acting + offset) % len(seats)
+            policy = seats[seat]
             try:
                 if seat == acting:
-                    carries[seat], logits = policy.apply(*inputs)
+                    carries[seat], logits = policy.apply(params[seat], carries[seat], *view)
                 elif jax.tree.leaves(carries[seat]):
-                    carries[seat] = watch(policy.apply, *inputs)
+                    carries[seat] = watch(policy.apply, params[seat], carries[seat], *view)
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
-        action, has_nan = choose(logits, table.legal[acting], table.alive, turn_luck, rules.sample)
+        action, has_nan = choose(logits, table.legal[0], table.alive, turn_luck, rules.sample)
         table = advance(env, table, action)
         if has_nan:
             raise Refusal(f"{seats[acting].entry.path} returned NaN logits on turn {turn}: mend its apply function")
         yield table
-        if not np.asarray(table.alive).any():
+        if not np.array(table.alive).any():
             return
 
 
 def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> dict[str, Any]:
     """One seating's score. Memory is that of one batch, however many games there are."""
-    most = batch_size or (250 if jax.default_backend() == "cpu" else 5000)
+    most = batch_size or (1000 if jax.default_backend() == "cpu" else 5000)
     count, best = rules.num_games, env.num_colors * env.num_ranks
     size = math.ceil(count / math.ceil(count / most))
     histogram, blocks, bombed = np.zeros(best + 1), np.zeros((2, min(BLOCKS, count))), 0

@@ -1,12 +1,14 @@
 """How xp_eval scales with policies, and its speed beside a plain evaluator: `make bench-eval`."""
 
 import importlib
+import itertools
 import tempfile
 import time
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -50,51 +52,71 @@ def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float,
 
 
 def race(players: int, num_games: int) -> None:
-    """Untrained networks lose in a few turns, which would flatter early stopping. So the rule bot picks the moves, and
-    the paper-width network's logits are added at a weight too small to matter."""
-    env = None
+    """Untrained networks lose in a few turns, which would flatter early stopping. So both evaluators do all their work
+    on paper-width networks, and then make the moves that the rule bot made in the same games."""
+    env = load("ff")[0].make_env(load("ff", ["--num-players", str(players)])[1])
+    initial_carry, apply = rule_bot.make_policy(env, {})
+    bots, moves = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players, []
+    advance = xp_play.advance
+
+    def recording(env: Any, table: Any, action: Any) -> Any:
+        moves.append(action)
+        return advance(env, table, action)
+
+    with mock.patch.object(xp_play, "advance", recording):
+        score = xp_play.play(env, bots, xp_play.Rules(num_games), num_games)["mean"]
     for learner in ("ff", "lstm"):
-        trainer, args = load(learner, ["--num-players", str(players), "--num-envs", "4"])
-        env = env or trainer.make_env(args)
-        race_one(env, learner, trainer, args, num_games)
+        ours, theirs = race_one(env, learner, np.array(moves), score)
+        speeds = f"{num_games / ours:,.0f}", f"{num_games / theirs:,.0f}", f"{theirs / ours:.2f}"
+        print_row(learner, players, *speeds, f"{len(moves)} of {xp_play.longest_game(env)}")
 
 
-def race_one(env: Any, learner: str, trainer: Any, args: Any, num_games: int) -> None:
-    (initial_carry, network), (_, bot) = trainer.make_policy(env, asdict(args)), rule_bot.make_policy(env, {})
-    shapes, rng = jax.eval_shape(partial(trainer.init_state, env, args)).params, np.random.default_rng(0)
+def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndarray:
+    """-> seconds of ours, and of the plain one."""
+    (trainer, args), count = load(learner, ["--num-players", str(env.num_agents)]), moves.shape[1]
+    (initial_carry, apply), rng = trainer.make_policy(env, asdict(args)), np.random.default_rng(0)
+    shapes = jax.eval_shape(partial(trainer.init_state, env, args)).params
     weights = jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.03, x.shape)), shapes)
-
-    def apply(params: Any, carry: Any, obs: Any, legal: Any) -> tuple[Any, Any]:
-        carry, logits = network(params, carry, obs, legal)
-        return carry, bot({}, (), obs, legal)[1] + 1e-4 * logits
 
     class Seated(Policy):
         params = weights
 
-    @jax.jit
-    def plain(weights: Any, keys: Any) -> Any:
-        def turn(loop: Any, _: None) -> tuple[Any, None]:
+    seats, advance = (
+        [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents,
+        xp_play.advance,
+    )
+
+    def ours() -> float:
+        script = iter(moves)
+        with mock.patch.object(xp_play, "advance", lambda env, table, _: advance(env, table, next(script))):
+            return xp_play.play(env, seats, xp_play.Rules(count), count)["mean"]
+
+    def plain(weights: Any, table: xp_play.Table, moves: Any) -> Any:
+        def turn(loop: Any, move: Any) -> tuple[Any, Any]:
             obs, state, carry, alive, score = loop
-            obs, legal = by_seat(env, obs), by_seat(env, jax.vmap(env.get_legal_moves)(state)) > 0
-            carry, logits = network(weights, carry, obs.reshape(-1, obs.shape[-1]), legal.reshape(-1, legal.shape[-1]))
-            advice = bot({}, (), obs[:, state.step[0] % env.num_agents], None)[1]  # once a turn, as in ours
-            action = jnp.where(legal, advice[:, None] + 1e-4 * logits.reshape(legal.shape), -jnp.inf).argmax(-1)
-            actions = dict(zip(env.agents, action.T, strict=True))
-            obs, state, reward, done, _ = jax.vmap(env.step_env)(keys, state, actions)
-            return (obs, state, carry, alive & ~done["__all__"], score + alive * reward["__all__"]), None
+            legal = by_seat(env, jax.vmap(env.get_legal_moves)(state)).reshape(count * env.num_agents, -1) > 0
+            carry, logits = apply(weights, carry, obs.reshape(len(legal), -1), legal)
+            obs, state, reward, done, _ = jax.vmap(env.step_env)(None, state, dict.fromkeys(env.agents, move))
+            loop = by_seat(env, obs), state, carry, alive & ~done["__all__"], score + alive * reward["__all__"]
+            return loop, jnp.where(legal, logits, -jnp.inf).argmax(-1)
 
-        start = initial_carry(num_games * env.num_agents), jnp.ones(num_games, bool), jnp.zeros(num_games)
-        return jax.lax.scan(turn, (*jax.vmap(env.reset)(keys), *start), length=xp_play.longest_game(env))[0][4].mean()
+        start = (
+            jnp.stack(table.obs, 1),
+            table.state,
+            initial_carry(count * env.num_agents),
+            table.alive,
+            jnp.zeros(count),
+        )
+        end, chosen = jax.lax.scan(turn, start, moves)
+        return end[4].mean(), chosen
 
-    seats = [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents
-    rules, keys = xp_play.Rules(num_games), jax.random.split(jax.random.PRNGKey(0), num_games)
-    turns = sum(1 for _ in xp_play.turns(env, seats, rules, np.arange(num_games)))
-    compiled = plain.lower(weights, keys).compile()
-    laps = [(timed(xp_play.play, env, seats, rules, num_games), timed(compiled, weights, keys)) for _ in range(3)]
-    ours, theirs = np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
-    speeds = f"{num_games / ours:,.0f}", f"{num_games / theirs:,.0f}", f"{theirs / ours:.2f}"
-    scores = f"{laps[0][0][1]['mean']:.1f} and {laps[0][1][1]:.1f}"
-    print_row(learner, env.num_agents, *speeds, f"{turns} of {xp_play.longest_game(env)}", scores)
+    table, _ = xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), True)
+    inputs = weights, table, np.resize(moves, (xp_play.longest_game(env), count))
+    compiled = jax.jit(plain).lower(*inputs).compile()
+    list(itertools.islice(xp_play.turns(env, seats, xp_play.Rules(count), np.arange(count)), 3))  # compiles ours
+    laps = [(timed(ours), timed(compiled, *inputs)) for _ in range(3)]
+    np.testing.assert_allclose([laps[0][0][1], laps[0][1][1][0]], score, rtol=1e-5)
+    return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
 
 
 def main(run: Path = Path("runs/demo/ent0.10/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
@@ -118,7 +140,7 @@ def main(run: Path = Path("runs/demo/ent0.10/seed1"), scale_games: int = 100, ra
                     evaluate_many, Path(folder), count, scale_games
                 ).result()
             print_row(count, seatings, f"{seconds:.0f}", f"{scale_games / each:,.0f}", f"{memory:.2f}")
-    print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played", "scores")
+    print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played")
     for players in (2, 5):
         race(players, race_games)
 

@@ -96,7 +96,7 @@ def test_four_architectures_and_a_partner_share_tables(evaluate, trained):
 def test_the_trainers_greedy_score_is_the_evaluators_on_the_same_deals(trained, learner_of):
     it = learner_of("lstm")
     policy = xp_policy.Loader(it.env).load(*xp_policy.find_entries([trained("lstm")]))
-    table, _ = xp_play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool))
+    table, _ = xp_play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
     games = it.trainer.Games(table.state, np.stack(table.obs, 1))
     expected = xp_play.play(it.env, [policy] * 3, xp_play.Rules(50))["mean"]
     assert it.trainer.greedy_return(it.env, it.args, policy.params, games) == pytest.approx(expected) and expected > 0

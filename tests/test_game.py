@@ -36,9 +36,9 @@ class Mirror:
         self.draw()
         return reward, self.state.is_terminal()
 
-    def check(self, obs, legal):
+    def check(self, obs, legal, seats=None):
         assert list(np.flatnonzero(legal)) == sorted(self.state.legal_actions())
-        theirs = np.array([self.state.observation_tensor(seat) for seat in range(self.env.num_agents)])
+        theirs = np.array([self.state.observation_tensor(seat) for seat in seats or range(self.env.num_agents)])
         start = self.env.obs_size - self.env.v0_belief_n_feats
         np.testing.assert_array_equal(obs[:, :start], theirs[:, :start])
         # JaxMARL weights OpenSpiel's card knowledge by the unseen cards, so it is positive only where that is.
@@ -90,14 +90,17 @@ def test_training_games_agree_with_openspiel_and_never_reuse_a_deal(flags):
     assert most_at_once > 1  # With 8 games, `redeal` replaces one at a time, so its loop has gone round.
 
 
-def test_evaluation_games_agree_with_openspiel(learner_of):
+@pytest.mark.parametrize("watching", [True, False])
+def test_evaluation_games_agree_with_openspiel(learner_of, watching):
     env, rng, count = learner_of("ff").env, np.random.default_rng(0), 50
-    table = jax.device_get(xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool))[0])
+    table = jax.device_get(xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), watching)[0])
     mirrors = [Mirror(env, game_of(table.state, index)) for index in range(count)]
     for turn in range(xp_play.longest_game(env) + env.num_colors):
-        actions, legal = np.zeros(count, np.int32), table.legal[turn % env.num_agents]
+        actions, legal = np.zeros(count, np.int32), table.legal[0]
+        seats = [(turn + offset) % 3 for offset in range(3 if watching else 1)]
+        assert all(list(np.flatnonzero(waiting[0])) == [env.num_moves - 1] for waiting in table.legal[1:])
         for index in np.flatnonzero(table.alive):
-            mirrors[index].check(np.array(table.obs)[:, index], legal[index])
+            mirrors[index].check(np.array(table.obs)[:, index], legal[index], seats)
             actions[index] = mirrors[index].choose(game_of(table.state, index), legal[index], rng, care=index % 2)
             mirrors[index].play(actions[index])
         table = jax.device_get(xp_play.advance(env, table, actions))

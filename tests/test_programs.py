@@ -30,7 +30,7 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
     size = {2: 658, 4: 1041, 5: 1280}[players]
     assert f"tensor<128x1024x{players}x{size}xf32>" in text and "tf.aliasing_output" in text  # donated
 
-    deal = xp_play.deal.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool))
+    deal = xp_play.deal.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool), name != "ff")
     table, (initial_carry, apply) = deal.out_info[0], trainer.make_policy(env, trainer.describe(args)["args"])
     inputs = state.params, jax.eval_shape(partial(initial_carry, 5000)), table.obs[0], table.legal[0]
     act = jax.jit(apply).trace(*inputs)
