@@ -57,10 +57,10 @@ def heatmap(results: Results, title: str, values: np.ndarray, texts: Any, cell: 
     names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
     side = min(max(cell * len(values), 3.5), 30)
     figure = Figure((side + 2.4, side + 1.4), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(values, vmin=np.ceil(values.min()) - 1, vmax=np.floor(values.max()) + 1)
+    axes, low, high = figure.subplots(), np.ceil(values.min()) - 1, np.floor(values.max()) + 1
+    image = axes.imshow(values, vmin=low, vmax=high)
     for (row, column), value in np.ndenumerate(values if cell * len(values) <= 30 else np.zeros((0, 0))):
-        colour = "black" if image.norm(value) > 0.55 else "white"
+        colour = "black" if value - low > 0.55 * (high - low) else "white"
         axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=8)
     for edge in edges[1:-1]:
         axes.axhline(edge, color="white", linewidth=1.5)
