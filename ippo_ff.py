@@ -33,6 +33,7 @@ import optax
 import safetensors.numpy
 import tyro
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 from tqdm import tqdm
 
 if TYPE_CHECKING:
@@ -201,8 +202,27 @@ def acting(x: Array, seat: Array) -> Array:
 CPU_GAMES_PER_PASS = 16
 
 
-def dense(x: Array, size: int, name: str, dtype: Any = jnp.float32, gain: float = math.sqrt(2)) -> Array:
-    layer = nn.Dense(size, dtype=dtype, kernel_init=nn.initializers.orthogonal(gain), name=name)
+@jax.custom_vjp
+def product(x: Array, kernel: Array) -> Array:
+    """x @ kernel, summed in float32. Left to JAX, its gradients would not be multiplied in bfloat16."""
+    return jnp.dot(x.reshape(-1, len(kernel)), kernel, preferred_element_type=jnp.float32).reshape(*x.shape[:-1], -1)
+
+
+def product_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, kernel = inputs
+    columns, grad = x.reshape(-1, len(kernel)).T, grad.reshape(-1, grad.shape[-1]).astype(x.dtype)
+    if jax.default_backend() == "cpu" and x.dtype == jnp.bfloat16:  # Transposed in place, it runs at half the speed.
+        columns = with_layout_constraint(columns, Layout((0, 1)))
+    return product(grad, kernel.T).astype(x.dtype).reshape(x.shape), product(columns, grad).astype(x.dtype)
+
+
+product.defvjp(lambda *inputs: (product(*inputs), inputs), product_backward)
+
+
+def dense(x: Array, size: int, name: str, dtype: str = "float32", gain: float = 2**0.5, init: Any = None) -> Array:
+    dot = None if dtype == "float32" else lambda x, kernel, *_, **__: product(x, kernel)
+    init = init or nn.initializers.orthogonal(gain)
+    layer = nn.Dense(size, dtype=dtype, kernel_init=init, dot_general=dot, name=name)
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], size)  # Flat, the gradient needs no transposes.
 
 
@@ -289,7 +309,7 @@ def init_state(env: HanabiEnv, args: Args) -> TrainState:
 def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, Transition]:
     def step(state: TrainState, _: None) -> tuple[TrainState, Transition]:
         key, action_key, deal_key = jax.random.split(state.key, 3)
-        game, obs = state.games.state, state.games.obs.astype(args.dtype)
+        game, obs = state.games.state, state.games.obs
         carry, logits, value = forward(Network(env, args), state.params, state.carry, obs, game.step)
         legal = legal_moves(env, game)
         log_probs = log_policy(logits, legal)

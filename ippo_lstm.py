@@ -33,6 +33,7 @@ import optax
 import safetensors.numpy
 import tyro
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 from tqdm import tqdm
 
 if TYPE_CHECKING:
@@ -201,38 +202,80 @@ def acting(x: Array, seat: Array) -> Array:
 CPU_GAMES_PER_PASS = 64
 
 
-def dense(x: Array, size: int, name: str, dtype: Any = jnp.float32, gain: float = math.sqrt(2)) -> Array:
-    layer = nn.Dense(size, dtype=dtype, kernel_init=nn.initializers.orthogonal(gain), name=name)
+@jax.custom_vjp
+def product(x: Array, kernel: Array) -> Array:
+    """x @ kernel, summed in float32. Left to JAX, its gradients would not be multiplied in bfloat16."""
+    return jnp.dot(x.reshape(-1, len(kernel)), kernel, preferred_element_type=jnp.float32).reshape(*x.shape[:-1], -1)
+
+
+def product_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, kernel = inputs
+    columns, grad = x.reshape(-1, len(kernel)).T, grad.reshape(-1, grad.shape[-1]).astype(x.dtype)
+    if jax.default_backend() == "cpu" and x.dtype == jnp.bfloat16:  # Transposed in place, it runs at half the speed.
+        columns = with_layout_constraint(columns, Layout((0, 1)))
+    return product(grad, kernel.T).astype(x.dtype).reshape(x.shape), product(columns, grad).astype(x.dtype)
+
+
+product.defvjp(lambda *inputs: (product(*inputs), inputs), product_backward)
+
+
+def dense(x: Array, size: int, name: str, dtype: str = "float32", gain: float = 2**0.5, init: Any = None) -> Array:
+    dot = None if dtype == "float32" else lambda x, kernel, *_, **__: product(x, kernel)
+    init = init or nn.initializers.orthogonal(gain)
+    layer = nn.Dense(size, dtype=dtype, kernel_init=init, dot_general=dot, name=name)
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], size)  # Flat, the gradient needs no transposes.
 
 
+def lstm_layer(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[Any, Array]:
+    """gates [steps, games, seats, 4 x width] are the inputs' share -> (carry, outputs), and the h that steps read."""
+
+    def step(carry: Any, turn: tuple[Array, Array]) -> tuple[Any, tuple[Array, Array]]:
+        first, gates = turn
+        c, read = (jnp.where(first[:, None, None], 0, part) for part in carry)  # A new game: forget.
+        i, f, g, o = jnp.split(gates + product(read.astype(kernel.dtype), kernel), 4, -1)
+        c = nn.sigmoid(f) * c + nn.sigmoid(i) * jnp.tanh(g)
+        h = nn.sigmoid(o) * jnp.tanh(c)
+        return (c, h), (h, read)
+
+    carry, (outputs, read) = jax.lax.scan(step, carry, (first, gates))
+    return (carry, outputs), read
+
+
+def layer_forward(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[Any, Any]:
+    outputs, backward, read = jax.vjp(partial(lstm_layer, kernel, first), carry, gates, has_aux=True)
+    return outputs, (backward, read.astype(kernel.dtype), kernel)
+
+
+def layer_backward(saved: Any, grad: Any) -> tuple[Array, None, Any, Array]:
+    carry_grad, gates_grad = saved[0](grad)
+    return product_backward(saved[1:], gates_grad)[1], None, carry_grad, gates_grad
+
+
+# The same layer, with the kernel's gradient as one product over all steps. That is right as long as the kernel's only
+# use is the sum `gates + read @ kernel`. For any other cell, call lstm_layer(...)[0].
+fast_lstm_layer = jax.custom_vjp(lambda *inputs: lstm_layer(*inputs)[0])
+fast_lstm_layer.defvjp(layer_forward, layer_backward)
+
+
 class LSTM(nn.Module):
-    """Two layers over whole sequences. A layer's four gates, from its input and its memory, are one product."""
+    """Two layers over whole sequences. The four gates are one product; the inputs' covers all steps at once."""
+
+    dtype: str
 
     @nn.compact
     def __call__(self, carry: Any, x: Array, first: Array) -> tuple[Any, Array]:
-        size, dtype = x.shape[-1], x.dtype
+        size, carry = x.shape[-1], list(carry)
 
-        def orthogonal_blocks(key: Array) -> Array:
+        def orthogonal_gates(key: Array, *_: Any) -> Array:
             # Not vmap: two batched QR factorisations at once can deadlock JAX on a CPU with few cores.
-            blocks = jax.lax.map(lambda key: nn.initializers.orthogonal()(key, (size, size)), jax.random.split(key, 8))
-            return blocks.reshape(2, 4, size, size).swapaxes(1, 2).reshape(2 * size, 4 * size)
+            gates = jax.lax.map(lambda key: nn.initializers.orthogonal()(key, (size, size)), jax.random.split(key, 4))
+            return jnp.hstack(gates)
 
-        kernels = [self.param(f"kernel{layer}", orthogonal_blocks) for layer in range(2)]
-        biases = [self.param(f"bias{layer}", lambda _: jnp.zeros(4 * size)) for layer in range(2)]
-
-        def step(carry: Any, turn: tuple[Array, Array]) -> tuple[Any, Array]:
-            (x, first), new_carry = turn, []
-            carry = jax.tree.map(lambda part: jnp.where(first[:, None, None], 0, part), carry)  # A new game: forget.
-            for (c, h), kernel, bias in zip(carry, kernels, biases, strict=True):
-                gates = jnp.concatenate([x, h], -1, dtype).reshape(-1, 2 * size) @ kernel.astype(dtype) + bias
-                i, f, g, o = jnp.split(gates.reshape(*c.shape[:2], -1), 4, -1)  # float32, as the bias is
-                c = nn.sigmoid(f) * c + nn.sigmoid(i) * jnp.tanh(g)
-                x = nn.sigmoid(o) * jnp.tanh(c)
-                new_carry.append((c, x))
-            return new_carry, x
-
-        return jax.lax.scan(step, carry, (x, first))
+        for layer in range(2):
+            gates = dense(x, 4 * size, f"input{layer}", self.dtype, init=orthogonal_gates)
+            kernel = self.param(f"memory{layer}", orthogonal_gates).astype(self.dtype)
+            carry[layer], x = fast_lstm_layer(kernel, first, carry[layer], gates)
+        return carry, x
 
 
 class Network(nn.Module):
@@ -249,7 +292,7 @@ class Network(nn.Module):
     def __call__(self, carry: Any, obs: Array, first: Array, seat: Array) -> tuple[Any, Array, Array]:
         """obs [steps, games, seats, obs_size] -> carry, the acting seat's logits, every seat's value."""
         x = nn.relu(dense(obs, self.args.hidden_size, "embed", self.args.dtype))
-        carry, x = LSTM(name="lstm")(carry, x, first)
+        carry, x = LSTM(self.args.dtype, name="lstm")(carry, x, first)
         logits = dense(acting(x, seat), int(self.env.num_moves), "actor", gain=0.01)
         return carry, logits, dense(x, 1, "critic", gain=1)[..., 0]
 
@@ -317,7 +360,7 @@ def init_state(env: HanabiEnv, args: Args) -> TrainState:
 def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, Transition]:
     def step(state: TrainState, _: None) -> tuple[TrainState, Transition]:
         key, action_key, deal_key = jax.random.split(state.key, 3)
-        game, obs = state.games.state, state.games.obs.astype(args.dtype)
+        game, obs = state.games.state, state.games.obs
         carry, logits, value = forward(Network(env, args), state.params, state.carry, obs, game.step)
         legal = legal_moves(env, game)
         log_probs = log_policy(logits, legal)

@@ -7,6 +7,9 @@ import pytest
 
 from tests.helpers import ROOT
 
+LSTM = "LSTM lstm_layer layer_forward layer_backward fast_lstm_layer".split()
+LSTM += ["fast_lstm_layer.defvjp(layer_forward, layer_backward)"]
+
 
 def definitions(script):
     """Each top-level statement's text, with the comments above it, under the name that it defines."""
@@ -20,7 +23,7 @@ def definitions(script):
 
 @pytest.mark.parametrize(
     ("script", "differences"),
-    [("ippo_ff", {"CPU_GAMES_PER_PASS", "LSTM", "Network"}), ("mappo_pp_lstm", {"Args", "Network"})],
+    [("ippo_ff", {"CPU_GAMES_PER_PASS", "Network", *LSTM}), ("mappo_pp_lstm", {"Args", "Network"})],
 )
 def test_trainers_differ_only_in_their_networks(script, differences):
     ours, theirs = definitions(script), definitions("ippo_lstm")

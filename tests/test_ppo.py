@@ -63,8 +63,7 @@ def test_initialisation_is_orthogonal(learner_of):
             assert not x.any()
             continue
         gain = 1 if name.startswith("lstm") else {"actor/kernel": 0.01, "critic/kernel": 1}.get(name, 2**0.5)
-        blocks = [block for half in np.vsplit(x, 2) for block in np.hsplit(half, 4)] if "lstm" in name else [x]
-        close(np.linalg.svd(np.array(blocks), compute_uv=False), gain)
+        close(np.linalg.svd(np.array(np.hsplit(x, 4 if "lstm" in name else 1)), compute_uv=False), gain)
 
 
 def test_advantages_equal_the_sum_that_defines_them(played):
@@ -103,9 +102,8 @@ def test_loss_equals_a_slow_numpy_version(played):
 def as_stock_cells(params):
     params = dict(params)
     for layer in range(2) if (lstm := params.pop("lstm", None)) else ():
-        from_input, from_memory = (np.hsplit(half, 4) for half in np.vsplit(lstm[f"kernel{layer}"], 2))
-        cell = {}
-        for gate, x, h, bias in zip("ifgo", from_input, from_memory, np.split(lstm[f"bias{layer}"], 4), strict=True):
+        parts, cell = (lstm[f"input{layer}"]["kernel"], lstm[f"memory{layer}"], lstm[f"input{layer}"]["bias"]), {}
+        for gate, x, h, bias in zip("ifgo", *(np.split(part, 4, -1) for part in parts), strict=True):
             cell |= {f"i{gate}": {"kernel": x}, f"h{gate}": {"kernel": h, "bias": bias}}
         params[f"lstm{layer}"] = {"cell": cell}
     return params
