@@ -3,6 +3,7 @@
 python xp_eval.py runs/ examples/rule_bot.py --out results
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -16,8 +17,8 @@ import jax
 import tyro
 from tqdm import tqdm
 
-from xp_errors import Refusal
-from xp_groups import make_groups, make_seatings, without_repeats
+from xp_errors import Refusal, require_writable
+from xp_groups import describe_policies, make_groups, make_seatings, without_repeats
 from xp_play import Cache, Rules
 from xp_plot import FIGURES, write_all
 from xp_policy import Loader, common_game, find_entries, make_env
@@ -26,8 +27,8 @@ from xp_tables import FORMATS, as_text, make_tables, values
 
 
 @dataclass
-class Args:
-    """Measure self-play (SP) and cross-play (XP). The same command again plays only what is missing."""
+class Games:
+    """The flags that xp_inspect shares."""
 
     paths: tyro.conf.Positional[tuple[Path, ...]]
     """checkpoints, run folders, folders to search for runs, or partner .py files"""
@@ -36,23 +37,31 @@ class Args:
     seed: int = 0
     """seeds the deals, which all seatings share, and the ties"""
     out: Path = Path("results")
-    """the folder for results.json, the tables, the figures and the cache"""
+    """the folder to write to"""
     num_players: int | None = None
     """for partner files alone, which play standard Hanabi; 2 by default"""
     sample: bool = False
     """draw moves from the policy, instead of taking the likeliest"""
-    snapshots: bool = False
-    """also score the runs' snapshots, for SP and XP against training steps"""
-    mixed: bool = False
-    """with three or more players, also seat policies of different groups together"""
-    max_mixed: int = 1000
-    """past this many mixed tables, play a random sample of them"""
     script: tyro.conf.UseAppendAction[list[Path]] = field(default_factory=list)
     """a hacked trainer that some of the checkpoints came from"""
     trust_source: bool = False
     """run the Python source stored in the checkpoints; only for files that you trust"""
     batch_size: int | None = None
     """the most games played at once; by default 1000 on a CPU, else 5000"""
+
+
+@dataclass
+class Args(Games):
+    """Measure self-play (SP) and cross-play (XP). The same command again plays only what is missing."""
+
+    snapshots: bool = False
+    """also score the runs' snapshots, for SP and XP against training steps"""
+    within_groups: bool = False
+    """with two players, skip the pairs across groups, which only the heatmaps need"""
+    mixed: bool = False
+    """with three or more players, also seat policies of different groups together"""
+    max_mixed: int = 1000
+    """past this many mixed tables, play a random sample of them"""
     track: bool = False
     """send the tables and figures to wandb"""
     wandb_project_name: str = "hanabi-xp"
@@ -61,25 +70,29 @@ class Args:
     """the wandb team"""
 
 
-def check(args: Args) -> None:
+@contextlib.contextmanager
+def command(args: Games, if_stopped: str = "") -> Iterator[None]:
+    """Check the flags, keep compiled programs, and end without a traceback."""
     if not args.paths:
         raise Refusal("give at least one PATH: a checkpoint, a folder of runs or a partner .py file")
-    for name, low in dict(num_games=1, seed=0, max_mixed=1, batch_size=1).items():
-        if (value := getattr(args, name)) is not None and not low <= value < 2**31:
+    for name, low in dict(num_games=1, seed=0, max_mixed=1, batch_size=1, worst_of=args.num_games).items():
+        if (value := getattr(args, name, None)) is not None and not low <= value < 2**31:
             raise Refusal(f"--{name.replace('_', '-')} must be from {low} to {2**31 - 1}, not {value}")
-    for script in args.script:
-        if not script.is_file():
-            raise Refusal(f"--script {script} is not a file")
-    existing = next(path for path in [args.out, *args.out.absolute().parents] if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise Refusal(f"--out {args.out}: {existing} is not a folder that you can write to")
-    if args.track:
-        import wandb
-
-        try:
-            wandb.login()
-        except wandb.Error as error:
-            raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    try:
+        for script in args.script:
+            if not script.is_file():
+                raise Refusal(f"--script {script} is not a file")
+        require_writable("--out", args.out)
+        yield
+    except OSError as error:
+        raise Refusal(f"cannot use {error.filename or args.out}: {error.strerror}") from None
+    except KeyboardInterrupt:
+        print(f"\nStopped. {if_stopped}", file=sys.stderr)
+        sys.exit(130)
 
 
 def progress(seatings: Sequence[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
@@ -100,7 +113,7 @@ def evaluate(args: Args) -> dict[str, Any]:
     entries = without_repeats(find_entries(args.paths, args.snapshots))
     game, rules = common_game(entries, args.num_players), Rules(args.num_games, args.seed, args.sample)
     groups, players = make_groups(entries), game["num_players"]
-    seatings = make_seatings(groups, players, args.max_mixed * args.mixed)
+    seatings = make_seatings(groups, players, args.max_mixed * args.mixed, args.within_groups)
     if len(seatings) == len(entries) and len(groups) > 1:
         print(
             f"note: no group has {players} seeds, so all is self-play. --mixed seats groups together", file=sys.stderr
@@ -113,12 +126,7 @@ def evaluate(args: Args) -> dict[str, Any]:
         seats: cache.play(env, [policies[i] for i in seats], rules, args.batch_size) for seats in progress(seatings)
     }
 
-    group_names = {index: group["name"] for group in groups for index in group["policies"]}
-    described = []
-    for index, entry in enumerate(entries):
-        meta: dict[str, Any] = {"args": {}, "step": 0, "finished": True} | entry.meta
-        name = group_names[index] + (f" seed={meta['args'].get('seed')}" if entry.meta else "")
-        described.append({"name": name, "path": str(entry.path)} | {k: meta[k] for k in ("args", "step", "finished")})
+    described = describe_policies(entries, groups)
     shown = "mean", "sem", "perfect", "bombed"
     return {"format": 1, **rules._asdict(), "game": game, "policies": described} | {
         "seatings": [{"seats": list(seats)} | {k: result[k] for k in shown} for seats, result in played.items()],
@@ -155,18 +163,17 @@ def report(args: Args, results: dict[str, Any]) -> None:
 
 def main() -> None:
     args = tyro.cli(Args)
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    try:
-        check(args)
+    with command(args, "The same command goes on from the seatings played so far."):
+        if args.mixed and args.within_groups:
+            raise Refusal("--mixed and --within-groups contradict each other: drop one")
+        if args.track:
+            import wandb
+
+            try:
+                wandb.login()
+            except wandb.Error as error:
+                raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
         report(args, evaluate(args))
-    except OSError as error:
-        raise Refusal(f"cannot use {error.filename or args.out}: {error.strerror}") from None
-    except KeyboardInterrupt:
-        print("\nStopped. The same command goes on from the seatings played so far.", file=sys.stderr)
-        sys.exit(130)
 
 
 if __name__ == "__main__":

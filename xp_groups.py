@@ -62,6 +62,16 @@ def make_groups(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     return groups
 
 
+def describe_policies(entries: Sequence[Entry], groups: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The `policies` of results.json."""
+    group_names, described = {index: group["name"] for group in groups for index in group["policies"]}, []
+    for index, entry in enumerate(entries):
+        meta: dict[str, Any] = {"args": {}, "step": 0, "finished": True} | entry.meta
+        name = group_names[index] + (f" seed={meta['args'].get('seed')}" if entry.meta else "")
+        described.append({"name": name, "path": str(entry.path)} | {k: meta[k] for k in ("args", "step", "finished")})
+    return described
+
+
 def mixed_tables(pool: Sequence[int], players: int, known: set[tuple[int, ...]], limit: int) -> list[tuple[int, ...]]:
     """Tables from the pool beyond those known: all of them, or a fixed uniform sample of `limit`.
 
@@ -80,9 +90,13 @@ def mixed_tables(pool: Sequence[int], players: int, known: set[tuple[int, ...]],
     return sorted(drawn)
 
 
-def make_seatings(groups: Sequence[dict[str, Any]], players: int, max_mixed: int) -> list[tuple[int, ...]]:
+def make_seatings(
+    groups: Sequence[dict[str, Any]], players: int, max_mixed: int, within_groups: bool = False
+) -> list[tuple[int, ...]]:
     seatings = {(index,) * players for group in groups for index in group["policies"]}
     seatings |= {seats for group in groups for seats in permutations(group["policies"], players)}
+    if within_groups:
+        return sorted(seatings)
     pool = sorted(index for group in groups if not group["snapshot"] for index in group["policies"])
     across = product(pool, repeat=2) if players == 2 else mixed_tables(pool, players, seatings, max_mixed)
     return sorted(seatings.union(across))

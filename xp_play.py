@@ -98,41 +98,60 @@ def watch(apply: Any, *inputs: Any) -> Any:
     return apply(*inputs)[0]
 
 
-def turns(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray) -> Iterator[Table]:
-    """The table after each turn of the numbered games, until the last of them ends. Each reuses the last's memory."""
-    params, carries = [policy.params for policy in seats], [policy.initial_carry(len(games)) for policy in seats]
-    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, bool(jax.tree.leaves(carries)))
-    for turn, turn_luck in enumerate(np.asarray(luck)):
-        acting = turn % len(seats)
-        for offset, view in enumerate(zip(table.obs, table.legal, strict=True)):
-            seat = (acting + offset) % len(seats)
-            policy = seats[seat]
+class Players:
+    """The seats of a batch of games, with their memories."""
+
+    def __init__(self, seats: Sequence[Policy], games: np.ndarray) -> None:
+        self.seats, self.params = seats, [policy.params for policy in seats]
+        self.carries = [policy.initial_carry(len(games)) for policy in seats]
+
+    def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array]) -> Array:
+        """Show a Table's views to the seats -> the acting one's logits."""
+        for offset, view in enumerate(zip(obs, legal, strict=True)):
+            seat = (turn + offset) % len(self.seats)
+            policy, params, carry = self.seats[seat], self.params[seat], self.carries[seat]
             try:
-                if seat == acting:
-                    carries[seat], logits = policy.apply(params[seat], carries[seat], *view)
-                elif jax.tree.leaves(carries[seat]):
-                    carries[seat] = watch(policy.apply, params[seat], carries[seat], *view)
+                if not offset:
+                    self.carries[seat], logits = policy.apply(params, carry, *view)
+                elif jax.tree.leaves(carry):
+                    self.carries[seat] = watch(policy.apply, params, carry, *view)
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
+        return logits
+
+
+def play_batch(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray, spy: Any = None) -> Table:
+    """Play the numbered games until the last ends. `spy(turn, table, logits, action)` is called before each move."""
+    players = Players(seats, games)
+    watching = bool(jax.tree.leaves(players.carries))
+    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, watching)
+    for turn, turn_luck in enumerate(np.asarray(luck)):
+        logits = players.think(turn, table.obs, table.legal)
         action, has_nan = choose(logits, table.legal[0], table.alive, turn_luck, rules.sample)
+        if spy:
+            spy(turn, table, logits, action)
         table = advance(env, table, action)
         if has_nan:
-            raise Refusal(f"{seats[acting].entry.path} returned NaN logits on turn {turn}: mend its apply function")
-        yield table
+            culprit = seats[turn % len(seats)].entry.path
+            raise Refusal(f"{culprit} returned NaN logits on turn {turn}: mend its apply function")
         if not np.array(table.alive).any():
-            return
+            break
+    return table
+
+
+def batches(count: int, batch_size: int | None) -> Iterator[np.ndarray]:
+    """The games' numbers, in batches of one size. The last may run past `count`."""
+    most = batch_size or (1000 if jax.default_backend() == "cpu" else 5000)
+    size = math.ceil(count / math.ceil(count / most))
+    return (np.arange(start, start + size) for start in range(0, count, size))
 
 
 def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> dict[str, Any]:
     """One seating's score. Memory is that of one batch, however many games there are."""
-    most = batch_size or (1000 if jax.default_backend() == "cpu" else 5000)
     count, best = rules.num_games, env.num_colors * env.num_ranks
-    size = math.ceil(count / math.ceil(count / most))
     histogram, blocks, bombed = np.zeros(best + 1), np.zeros((2, min(BLOCKS, count))), 0
-    for start in range(0, count, size):
-        games = np.arange(start, start + size)
-        for table in turns(env, seats, rules, games):  # noqa: B007
-            pass
+    for games in batches(count, batch_size):
+        table = play_batch(env, seats, rules, games)
         real = games < count
         scores = np.asarray(table.score)[real]
         histogram += np.bincount(scores, minlength=best + 1)

@@ -7,6 +7,7 @@ import json
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xp_errors import Refusal
-from xp_tables import FORMATS, make_tables, marked, name_without
+from xp_tables import make_tables, marked, name_without, write_table
 
 Results = dict[str, Any]
 Group = dict[str, Any]
@@ -51,12 +52,14 @@ def short_names(groups: Sequence[Group]) -> tuple[str, list[str]]:
     return "", [marked(group) for group in groups]
 
 
-def heatmap(results: Results, title: str, values: np.ndarray, texts: Any, cell: float, sizes: list[int]) -> Figure:
+def heatmap(
+    results: Results, title: str, values: np.ndarray, texts: Any, cell: float, sizes: list[int], panel: Any = None
+) -> Figure:
     """A square of scores, with `cell` inches to each, and a labelled band of `sizes` rows to each group."""
     prefix, names = short_names(main_groups(results))
     names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
     side = min(max(cell * len(values), 3.5), 30)
-    figure = Figure((side + 2.4, side + 1.4), layout="constrained")
+    figure = panel or Figure((side + 2.4, side + 1.4), layout="constrained")
     axes, low, high = figure.subplots(), np.ceil(values.min()) - 1, np.floor(values.max()) + 1
     image = axes.imshow(values, vmin=low, vmax=high)
     for (row, column), value in np.ndenumerate(values if cell * len(values) <= 30 else np.zeros((0, 0))):
@@ -77,9 +80,14 @@ def pair_scores(results: Results) -> dict[tuple[int, ...], float]:
     return {tuple(seating["seats"]): seating["mean"] for seating in results["seatings"]}
 
 
+def all_pairs_met(results: Results) -> bool:
+    pool = [index for group in main_groups(results) for index in group["policies"]]
+    return pair_scores(results).keys() >= set(product(pool, repeat=2))
+
+
 def matrix(results: Results) -> Figure | None:
     """Figures 6 to 8: every pair of policies."""
-    if results["game"]["num_players"] != 2:
+    if not all_pairs_met(results):
         return None
     bands, score = [group["policies"] for group in main_groups(results)], pair_scores(results)
     order = [index for band in bands for index in band]
@@ -88,9 +96,9 @@ def matrix(results: Results) -> Figure | None:
     return heatmap(results, title, values, np.char.mod("%.1f", values), 0.36, [len(band) for band in bands])
 
 
-def blocks(results: Results) -> Figure | None:
+def blocks(results: Results, panel: Any = None) -> Figure | None:
     """Figure 4: the mean over each pair of groups. A diagonal block has XP, and SP in parentheses."""
-    if results["game"]["num_players"] != 2:
+    if not all_pairs_met(results):
         return None
     groups, score = main_groups(results), pair_scores(results)
 
@@ -104,7 +112,7 @@ def blocks(results: Results) -> Figure | None:
 
     cells = np.array([[block(rows, columns) for columns in groups] for rows in groups], object)
     return heatmap(
-        results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups)
+        results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups), panel
     )
 
 
@@ -162,16 +170,30 @@ def write_all(results: Results, out: Path, suffix: str = "png", only: Sequence[s
     with matplotlib.rc_context(STYLE):
         tables, figures = make_tables(results), {name: FIGURES[name](results) for name in only or FIGURES}
         if missing := [name for name in only if figures[name] is None]:
-            needs = "matrix and blocks need two players, entropy several coefficients, and steps --snapshots"
+            needs = (
+                "matrix and blocks need every pair of two players, entropy several coefficients, and steps --snapshots"
+            )
             raise Refusal(f"these results cannot give --figures {' '.join(missing)}: {needs}")
         out.mkdir(parents=True, exist_ok=True)
         for name, table in tables.items():
-            for ending, render in FORMATS.items():
-                (out / f"{name}.{ending}").write_text(render(table), encoding="utf-8")
+            write_table(table, out / name)
         drawn = {out / f"{name}.{suffix}": figure for name, figure in figures.items() if figure}
         for path, figure in drawn.items():
             figure.savefig(path, dpi=130, bbox_inches="tight")
     return list(drawn)
+
+
+def write_panels(evaluations: Sequence[Results], path: Path) -> Path | None:
+    """Figure 4: the block matrices side by side."""
+    if not all(map(all_pairs_met, evaluations)):
+        return None
+    side = max(3.5, *(0.7 * len(main_groups(results)) for results in evaluations))
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(((side + 2) * len(evaluations), side + 1), layout="constrained")
+        for results, panel in zip(evaluations, figure.subfigures(1, len(evaluations), squeeze=False)[0], strict=True):
+            blocks(results, panel)
+        figure.savefig(path, dpi=130, bbox_inches="tight")
+    return path
 
 
 def main() -> None:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -29,6 +30,7 @@ DETAILS = [
     Column("Perfect SP / XP", "{:.0%} / {:.0%}", ("sp_perfect", "xp_perfect")),
     Column("Bombed SP / XP", "{:.0%} / {:.0%}", ("sp_bombed", "xp_bombed")),
 ]
+PUBLISHED = [Column(f"The paper's {c.title}", c.layout, tuple(f"paper_{name}" for name in c.fields)) for c in SCORES]
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 LATEX |= {char: "\\" + char for char in "&%$#_{}"}
@@ -68,6 +70,24 @@ def make_tables(results: dict[str, Any]) -> dict[str, Table]:
         rows.sort(key=lambda row: (row["name"].removesuffix(" (unfinished)"), row["ent_coef"], row["gae_lambda"]))
         tables["table2"] = Table([NAME] * named + SETTINGS + SCORES, rows)
     return tables
+
+
+def sweep_table(evaluations: Sequence[dict[str, Any]], published: dict[str, Any]) -> Table:
+    """All the groups of several evaluations. `published` has the paper's SP, ±, XP and ± by a policy's path."""
+    rows, fields = [], [name for column in PUBLISHED for name in column.fields]
+    for results in evaluations:
+        groups = [group for group in results["groups"] if not group["snapshot"]]
+        for group, row in zip(groups, make_tables(results)["table1"].rows, strict=True):
+            paper = published.get(results["policies"][group["policies"][0]]["path"], ())
+            rows.append(row | dict(zip(fields, paper, strict=False)))
+    return Table([NAME, DETAILS[0], *SCORES, *DETAILS[2:4], *PUBLISHED * bool(published)], rows)
+
+
+def alpha_table(rows: Sequence[dict[str, Any]]) -> Table:
+    """Of the rows of alpha.json."""
+    means = [Column(title, "{:.2f}", (name,)) for title, name in [("SP", "sp"), ("XP", "xp"), ("SP - XP", "gap")]]
+    rows = [row | dict(zip(DETAILS[3].fields, row["gap_ci95"] or (), strict=False)) for row in rows]
+    return Table([SETTINGS[0], *means, DETAILS[3], Column("", "{}", ("verdict",))], rows)
 
 
 def cells(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
@@ -113,3 +133,8 @@ def as_csv(table: Table) -> str:
 
 
 FORMATS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}
+
+
+def write_table(table: Table, stem: Path) -> None:
+    for ending, render in FORMATS.items():
+        stem.with_suffix(f".{ending}").write_text(render(table), encoding="utf-8")

@@ -1,7 +1,6 @@
 """How xp_eval scales with policies, and its speed beside a plain evaluator: `make bench-eval`."""
 
 import importlib
-import itertools
 import tempfile
 import time
 from dataclasses import asdict, replace
@@ -113,7 +112,7 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
     table, _ = xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), True)
     inputs = weights, table, np.resize(moves, (xp_play.longest_game(env), count))
     compiled = jax.jit(plain).lower(*inputs).compile()
-    list(itertools.islice(xp_play.turns(env, seats, xp_play.Rules(count), np.arange(count)), 3))  # compiles ours
+    xp_play.play(env, seats, xp_play.Rules(count), count)  # compiles ours
     laps = [(timed(ours), timed(compiled, *inputs)) for _ in range(3)]
     np.testing.assert_allclose([laps[0][0][1], laps[0][1][1][0]], score, rtol=1e-5)
     return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)

@@ -73,7 +73,7 @@ def time_parts() -> tuple[float, float]:
     rollout = jax.jit(partial(trainer.rollout, env))
     game = jax.jit(lambda actions: jax.lax.scan(turn, (state.games, state.key), actions))
     actions = rollout(args, state)[1].action
-    return timed(rollout, args, state)[0], min(timed(game, actions)[0] for _ in range(3))
+    return min(timed(rollout, args, state)[0] for _ in range(2)), min(timed(game, actions)[0] for _ in range(3))
 
 
 def flops_per_update() -> float:
@@ -91,7 +91,8 @@ def matmul_rate(dtype: str) -> float:
     """FLOP/s: the best of several large products, as in a forward pass and as in a weight's gradient."""
     rows = 4096 if jax.default_backend() == "cpu" else 65536
     x, weight, y = (jnp.ones(shape, dtype) for shape in [(rows, 1024), (1024, 1024), (rows, 1024)])
-    products = [partial(jax.jit(jnp.matmul), x, weight), partial(jax.jit(lambda x, y: x.T @ y), x, y)]
+    matmul = partial(jnp.matmul, preferred_element_type=jnp.float32)
+    products = [partial(jax.jit(matmul), x, weight), partial(jax.jit(lambda x, y: matmul(x.T, y)), x, y)]
     return 2 * rows * weight.size / min(timed(product)[0] for product in products * 8)
 
 
