@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing below, so Python has to keep the little bytecode that it needs.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow bench bench-eval
 

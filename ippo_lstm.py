@@ -229,7 +229,7 @@ def dense(x: Array, size: int, name: str, dtype: str = "float32", gain: float = 
 def lstm_layer(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[Any, Array]:
     """gates [steps, games, seats, 4 x width] are the inputs' share -> (carry, outputs), and the h that steps read."""
 
-    def step(carry: Any, turn: tuple[Array, Array]) -> tuple[Any, tuple[Array, Array]]:
+    def step(carry: Any, turn: tuple[Array, Array]) -> tuple[Any, Any]:
         first, gates = turn
         c, read = (jnp.where(first[:, None, None], 0, part) for part in carry)  # A new game: forget.
         i, f, g, o = jnp.split(gates + product(read.astype(kernel.dtype), kernel), 4, -1)

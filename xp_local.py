@@ -47,9 +47,11 @@ def make_slots(jobs: int | None) -> list[Slot]:
 
 
 def start(command: Sequence[str], slot: Slot, log: Any = None) -> subprocess.Popen[bytes]:
+    libc = ctypes.CDLL(None)
+
     def prepare() -> None:
         if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG: stop even if the sweep is killed outright.
+            libc.prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG: stop even if the sweep is killed outright.
             if slot.cores:
                 os.sched_setaffinity(0, slot.cores)
 

@@ -82,24 +82,22 @@ class Status:
     """the folder of runs"""
 
 
-FIXED = {
-    "demo": (xp_experiments.DEMO, "Low and high entropy on the mini game, in minutes: 8 runs."),
-    "table1": (xp_experiments.TABLE1, "The paper's Table 1: 33 runs."),
-    "table2": (xp_experiments.TABLE2, "The paper's Table 2: 72 runs."),
-    "figure4": (xp_experiments.FIGURE4, "The paper's Figure 4: 120 runs."),
-}
+Command: Any = (
+    Annotated[Sweep, subcommand("demo", description="Low and high entropy on the mini game, in minutes: 8 runs.")]
+    | Annotated[Sweep, subcommand("table1", description="The paper's Table 1: 33 runs.")]
+    | Annotated[Sweep, subcommand("table2", description="The paper's Table 2: 72 runs.")]
+    | Annotated[Sweep, subcommand("figure4", description="The paper's Figure 4: 120 runs.")]
+    | Grid
+    | FindAlpha
+    | Status
+)
 
 
 def parse(argv: list[str]) -> tuple[Any, list[str]]:
     """-> (the sweep's own flags, the trainers')"""
-    commands: dict[str, Any] = dict.fromkeys(FIXED, Sweep) | {"grid": Grid, "find-alpha": FindAlpha, "status": Status}
-    union: Any = None
-    for name, kind in commands.items():
-        option = Annotated[kind, subcommand(name, description=FIXED[name][1] if name in FIXED else None)]
-        union = option if union is None else union | option
     if argv[:1] == ["grid"] and not {"-h", "--help"} & set(argv) and "".join(argv[1:2])[:1] in ("", "-"):
         raise Refusal("grid needs a trainer before any flag, as in: grid ippo_ff.py --over ent-coef=0.01,0.05")
-    return tyro.cli(union, args=argv, description=__doc__, return_unknown_args=True)
+    return tyro.cli(Command, args=argv, description=__doc__, return_unknown_args=True)
 
 
 def settings_of(name: str, options: Sweep) -> list[Setting]:
@@ -109,7 +107,7 @@ def settings_of(name: str, options: Sweep) -> list[Setting]:
         if not (0 <= options.tolerance < math.inf and 0 <= options.min_sp <= 1):
             raise Refusal("--tolerance must be 0 or more, and --min-sp from 0 to 1")
         return [Setting(options.script, dict(ent_coef=alpha), options.seeds) for alpha in options.ent_coefs]
-    return FIXED[name][0]
+    return getattr(xp_experiments, name.upper())
 
 
 def as_flags(values: dict[str, Any]) -> list[str]:
@@ -127,7 +125,8 @@ def plan(settings: Sequence[Setting], extra: list[str], root: Path) -> tuple[lis
     for name in sorted((given | swept) & {"seed", "run_dir"} | given & swept):
         instead = {"seed": "grid takes --seeds", "run_dir": "use --runs"}.get(name, "drop it, or use grid")
         raise Refusal(f"this sweep sets {as_flags({name: ''})[0]} itself: {instead}")
-    runs, published = {}, {}
+    runs: dict[Path, Run] = {}
+    published = {}
     for setting in settings:
         script, own = find_script(Path(setting.script)), as_flags(setting.flags)
         for seed in setting.seeds:

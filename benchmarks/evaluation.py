@@ -118,16 +118,16 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
     return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
 
 
-def main(run: Path = Path("runs/demo/ent0.10/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
+def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
     """Benchmark the evaluator.
 
     Args:
-        run: a finished mini run; `make demo` leaves this one
+        run: a finished mini run
         scale_games: games a seating, for 4 and for 40 policies
         race_games: games a seating, beside the plain evaluator
     """
     if not (run / "policy.safetensors").exists():
-        raise SystemExit(f"error: {run} holds no policy: run `make demo` first, or give --run")
+        raise SystemExit(f"error: {run} holds no policy: give --run a run folder")
     with tempfile.TemporaryDirectory() as folder:
         with new_process() as process:
             print(process.submit(hardware).result())

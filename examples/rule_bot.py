@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+RISK = 0.601  # the least chance at which to play a card; at exactly 3 in 5, rounding would decide
+
 
 def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
     players, hand, colors, ranks = env.num_agents, env.hand_size, env.num_colors, env.num_ranks
@@ -34,7 +36,7 @@ def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
 
         mine = belief[0] * jnp.where(others.sum((0, 1)) < env.num_cards_of_rank, 1, 0)
         success, spare_life = chance(mine, playable), lives[: env.max_life_tokens].sum() > 1
-        play = jnp.where(success > jnp.where(spare_life, 0.6, 0.99), 10 + success, success - 10)
+        play = jnp.where(success > jnp.where(spare_life, RISK, 0.99), 10 + success, success - 10)
         discard = 1 + chance(mine, dead) - 0.2 * hinted - 0.01 * jnp.arange(hand)  # dead, else unhinted, else oldest
 
         def hint(kind: Array) -> Array:
@@ -44,8 +46,8 @@ def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
             good = (others * playable).sum((-2, -1))[:, None]
             after = chance(after, playable)
             gain = (good * (before < 0.99) * (after - before + (after > 0.99))).sum(-1)
-            gain -= 2 * ((1 - good) * (after > 0.6) * (before <= 0.6)).sum(-1)  # It would tempt them to misplay.
-            return jnp.where(gain > 0.05, 3, 0) + gain - 0.01 * jnp.arange(players - 1)[:, None]
+            gain -= 2 * ((1 - good) * (after > RISK) * (before <= RISK)).sum(-1)  # It would tempt them to misplay.
+            return jnp.where(gain > 0.051, 3, 0) + gain - 0.01 * jnp.arange(players - 1)[:, None]
 
         color_hints = hint(jnp.eye(colors)[:, :, None] * jnp.ones(ranks))
         rank_hints = hint(jnp.eye(ranks)[:, None, :] * jnp.ones((colors, 1)))

@@ -16,6 +16,14 @@ from tests.helpers import TINY
 os.environ |= dict(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
 
 
+def pytest_configure(config):
+    """The quick tests' programs are tiny, so compiling is most of their time. The slow ones compile as users do."""
+    if config.option.markexpr == "not slow":
+        flags = ["--xla_backend_optimization_level=0"]
+        flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
     """One compilation cache for all the tests' processes, and in this one a single env for each game."""

@@ -27,15 +27,20 @@ def shaken(params, scale, seed=0):
 
 @pytest.fixture(scope="module")
 def played(learner_of):
-    """A second rollout, so games and memories are under way, by weights large enough for every input to matter."""
+    """A later rollout in which a game ends, by weights large enough for every input to matter."""
 
     @cache
     def play(name):
         it = SimpleNamespace(**vars(learner_of(name)))
         state = it.trainer.init_state(it.env, it.args)
         rollout = jax.jit(partial(it.trainer.rollout, it.env))
-        it.before, it.earlier = jax.device_get(rollout(it.args, state._replace(params=shaken(state.params, 0.15))))
-        it.after, it.batch = jax.device_get(rollout(it.args, it.before))
+        it.before, earlier = state._replace(params=shaken(state.params, 0.15)), []
+        for _ in range(20):
+            it.after, it.batch = jax.device_get(rollout(it.args, it.before))
+            if it.batch.done[:-2].any() and earlier:
+                break
+            it.before, earlier = it.after, [*earlier, it.batch]
+        it.earlier = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier)
         assert it.batch.done.any() and (it.batch.turn[0] > 0).any()
         it.params, it.seat = it.before.params, it.batch.turn % it.args.num_players
         it.acting = it.seat[..., None] == np.arange(it.args.num_players)

@@ -29,18 +29,11 @@ from tests.helpers import (
     metrics,
     read,
     rewrite,
+    wait_for,
     wandb_history,
     wandb_items,
     wandb_records,
 )
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 400
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 class Run:
