@@ -324,7 +324,7 @@ def figure1(name: str, landscapes: tuple[float, float], args: Args) -> Figure:
     limit.plot(alphas, probs[:, 0, 2], label="action 3")
     limit.plot(alphas, expected_return(game, probs, probs), "k", label="return, not greedy")
     limit.set(title=f"{name}: the limiting policy", xlabel="entropy coefficient α", ylabel="probability, or return")
-    limit.legend()
+    limit.legend(loc="upper right")
     draw_matrix(matrix, sweep(name, game, ENT_COEFS[name], replace(args, num_seeds=5), shared=True), 5)
 
     grid = np.stack(np.meshgrid(np.linspace(-2.5, 2.5, 201), np.linspace(-2.5, 2.5, 201)), -1)
@@ -509,7 +509,8 @@ def run(args: Args) -> None:
     else:
         print("Training on the paper's four games.", file=sys.stderr)
         methods = {method: all_games(args)} | ({} if args.exact else {"exact": all_games(replace(args, exact=True))})
-        figures = {"figure1": figure1("matrix", (1.0, 1.2), args), "diagonal": figure1("diagonal", (1.0, 1.4), args)}
+        figures = {"figure1": figure1("matrix", (1.0, 1.2), args)}
+        figures["diagonal"] = figure1("diagonal", (1.0, 1.4), replace(args, exact=True))  # Noise would break its tie.
         figures["figure3"] = figure3(methods[method][2:])
     figures = figures or {"sweep": sweep_figure(methods[method][0])}
 

@@ -73,7 +73,11 @@ def time_parts() -> tuple[float, float]:
     rollout = jax.jit(partial(trainer.rollout, env))
     game = jax.jit(lambda actions: jax.lax.scan(turn, (state.games, state.key), actions))
     actions = rollout(args, state)[1].action
-    return min(timed(rollout, args, state)[0] for _ in range(2)), min(timed(game, actions)[0] for _ in range(3))
+    timed(game, actions)  # compiles
+    laps: list[list[float]] = []
+    while sum(map(sum, laps)) < 3:
+        laps.append([timed(rollout, args, state)[0], timed(game, actions)[0]])
+    return statistics.median(lap[0] for lap in laps), statistics.median(lap[1] for lap in laps)
 
 
 def flops_per_update() -> float:
