@@ -29,7 +29,9 @@ class Symmetry(Games):
     num_games: int = 1000
     """self-play games for each policy"""
     out: Path = Path("results/symmetry")
-    """the folder for symmetry.json"""
+    """the folder for symmetry.json and symmetry.png"""
+    results: Path | None = None
+    """an evaluation of the same policies, to show the meter against each seed's SP-XP gap"""
 
 
 @dataclass
@@ -71,13 +73,15 @@ def symmetry(args: Symmetry, rules: Rules) -> None:
     entries = without_repeats(find_entries(args.paths))
     if (game := common_game(entries, args.num_players))["num_colors"] < 2:
         raise Refusal(f"{entries[0].path} plays with one colour, so there is nothing to relabel")
+    gaps = xp_symmetry.seed_gaps(args.results, [entry.path for entry in entries]) if args.results else []
     env, policies, rows = load(args, entries, game)
     print("disagreement   total variation")
-    for policy, row in zip(policies, rows, strict=True):
-        row |= xp_symmetry.measure(env, policy, rules, args.batch_size)
+    for index, (policy, row) in enumerate(zip(policies, rows, strict=True)):
+        row |= xp_symmetry.measure(env, policy, rules, args.batch_size) | ({"gap": gaps[index]} if gaps else {})
         print(f"{row['disagreement']:<15.3f}{row['total_variation']:<18.3f}{row['name']}", flush=True)
     write(args.out / "symmetry.json", rules._asdict() | {"game": game, "policies": rows})
-    print(f"In {args.out}: symmetry.json")
+    xp_symmetry.draw(args.out / "symmetry.png", rows, make_groups(entries))
+    print(f"In {args.out}: {', '.join(sorted(path.name for path in args.out.glob('symmetry.*')))}")
 
 
 def conventions(args: Conventions, rules: Rules) -> None:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from itertools import permutations
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import matplotlib
 import numpy as np
 from jax import Array
+from matplotlib.figure import Figure
 
 from xp_colors import relabelling
+from xp_errors import Refusal
 from xp_play import Players, Rules, Table, batches, play_batch
+from xp_plot import STYLE
 from xp_policy import Policy
+from xp_tables import name_without
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -54,3 +62,49 @@ def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None
 
     greedy, stochastic, turns = np.sum([batch_totals(games) for games in batches(rules.num_games, batch_size)], 0)
     return dict(disagreement=greedy / turns, total_variation=stochastic / turns, turns=int(turns))
+
+
+def seed_gaps(path: Path, policies: Sequence[Path]) -> list[float | None]:
+    """From an evaluation, each policy's SP minus its mean XP within its group; None where the group has no XP."""
+    path = path / "results.json" if path.is_dir() else path
+    try:
+        results, gaps = json.loads(path.read_text(encoding="utf-8-sig")), {}
+        for group in results["groups"]:
+            for index in group["policies"]:
+                tables = [
+                    t for t in results["seatings"] if index in t["seats"] and {*t["seats"]} <= {*group["policies"]}
+                ]
+                (sp,) = (table["mean"] for table in tables if len(set(table["seats"])) == 1)
+                xp = [table["mean"] for table in tables if len(set(table["seats"])) == len(table["seats"])]
+                gaps[Path(results["policies"][index]["path"]).resolve()] = sp - float(np.mean(xp)) if xp else None
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise Refusal.of(f"--results {path} is not a whole results.json of xp_eval", error) from None
+    if missing := [policy for policy in policies if policy.resolve() not in gaps]:
+        raise Refusal(f"--results {path} does not hold {missing[0]}: evaluate the same PATHs, from this folder")
+    return [gaps[policy.resolve()] for policy in policies]
+
+
+def draw(path: Path, rows: Sequence[dict[str, Any]], groups: Sequence[dict[str, Any]]) -> None:
+    """A point for each seed: a colour to each coefficient, and a shape to each of the other settings."""
+    groups = [group for group in groups if "ent_coef" in group["settings"]]
+    if not groups:
+        path.unlink(missing_ok=True)
+        return
+    alphas = sorted({group["settings"]["ent_coef"] for group in groups})
+    kinds = list(dict.fromkeys(name_without(group, "ent_coef") for group in groups))
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((10, 4), layout="constrained")
+        panels = figure.subplots(1, 1 + ("gap" in rows[0]), squeeze=False)[0]
+        for group in groups:
+            alpha, seeds = group["settings"]["ent_coef"], [rows[index] for index in group["policies"]]
+            style = dict(color=f"C{alphas.index(alpha)}", fillstyle="none", linestyle="")
+            style["marker"] = "oxs^+vD"[kinds.index(name_without(group, "ent_coef")) % 7]
+            meter = [seed["disagreement"] for seed in seeds]
+            panels[0].plot([alpha] * len(seeds), meter, label=f" {group['name']}", **style)
+            for panel in panels[1:]:
+                panel.plot(meter, np.array([seed["gap"] for seed in seeds], float), **style)
+                panel.set(xlabel="disagreement", ylabel="the seed's SP - XP")
+        panels[0].set(xlabel="entropy coefficient", ylabel="disagreement")
+        panels[0].set_ylim(bottom=0)
+        figure.legend(loc="outside right center", frameon=False)
+        figure.savefig(path, dpi=130, bbox_inches="tight")

@@ -107,6 +107,22 @@ def test_the_meter_relabels_the_whole_history(inspect, partner):
     assert 0.05 < policy["disagreement"] < 0.3
 
 
+def test_the_meter_is_drawn_against_each_seeds_gap(inspect, run, tmp_path):
+    seeds = [ROOT / "policies" / "ff_ent0.01" / f"seed{seed}" for seed in (1, 2, 3)]
+    assert run(xp_eval, *seeds, "--num-games", 50, "--out", tmp_path) == 0
+    scores = np.reshape([s["mean"] for s in json.loads((tmp_path / "results.json").read_text())["seatings"]], (3, 3))
+    gaps = [policy["gap"] for policy in inspect("symmetry", *seeds, "--results", tmp_path)["policies"]]
+    np.testing.assert_allclose(gaps, scores.diagonal() - (scores.sum(0) + scores.sum(1) - 2 * scores.diagonal()) / 4)
+    assert (tmp_path / "out" / "symmetry.png").stat().st_size > 10_000
+    assert_refusal(inspect("symmetry", seeds[0], BOT, "--results", tmp_path), "rule_bot.py", "--results")
+
+
+def test_every_shipped_policy_loads_and_plays_well(run, tmp_path):
+    assert run(xp_eval, ROOT / "policies", "--within-groups", "--num-games", 50, "--out", tmp_path) == 0
+    groups = json.loads((tmp_path / "results.json").read_text())["groups"]
+    assert [group["xp"]["n"] for group in groups] == [12] * 3 and all(group["sp"]["mean"] > 5.5 for group in groups)
+
+
 def test_conventions_show_the_reply_to_each_move(inspect, partner, tmp_path):
     # The first seat hints a rank, and the second plays its newest card.
     found = inspect("conventions", partner("jnp.where(turn % 2, move == 9, (move >= 15) + 0.5 * (move == 0))"))
