@@ -30,6 +30,17 @@ def load(learner: str, flags: Sequence[str] = ()) -> tuple[Any, Any]:
     return trainer, trainer.parse_args([*own_flags, *flags])
 
 
+def flops_per_step(trainer: Any, args: Any, params: Any) -> int:
+    """Of the matrix products that our update needs."""
+    total = 0
+    for name, weight in trainer.flatten(params).items():
+        if weight.ndim == 2:
+            rows = 1 if name.startswith("actor") else args.num_players
+            products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
+            total += 2 * weight.size * rows * (1 + products * args.update_epochs)
+    return total
+
+
 def new_process() -> ProcessPoolExecutor:
     """A process of its own gives a contestant its own peak memory and a cold compiler."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

@@ -1,27 +1,42 @@
-"""The memory that a paper-size update needs, by the compiler's analysis: `python -m benchmarks.device_memory`.
+"""What the paper's size needs, without running it: `python -m benchmarks.device_memory`.
 
-A minibatch is one pass, as on a GPU. The analysis is that of this machine's backend.
+Memory is by the compiler's analysis for this machine's backend, with a minibatch in one pass, as on a GPU.
 """
 
+from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import jax
+import numpy as np
 import tyro
 
-from benchmarks.common import LEARNERS, hardware, load, print_head, print_row
+import xp_play
+from benchmarks.common import LEARNERS, flops_per_step, hardware, load, print_head, print_row
+
+
+def gigabytes(function: Any, *inputs: Any) -> float:
+    need = function.lower(*inputs).compile().memory_analysis()
+    total = need.temp_size_in_bytes + need.argument_size_in_bytes + need.output_size_in_bytes
+    return (total - need.alias_size_in_bytes) / 1e9
 
 
 def main(num_players: int = 2, dtype: str = "float32") -> None:
     print(hardware())
-    print_head("learner", "GB")
-    env = None
+    print_head("learner", "update, GB", "evaluating 5,000 games at once, GB", "MFLOP a step")
+    flags = ["--num-players", str(num_players), "--dtype", dtype, "--games-per-pass", "256"]
+    trainer, args = load("ff", flags)
+    env, games = trainer.make_env(args), np.arange(5000, dtype=np.int32)
+    table = xp_play.deal.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
+    turn = gigabytes(xp_play.advance, env, table, games)
     for learner in LEARNERS:
-        trainer, args = load(learner, ["--num-players", str(num_players), "--dtype", dtype, "--games-per-pass", "256"])
-        env = env or trainer.make_env(args)
+        trainer, args = load(learner, flags)
         state = jax.eval_shape(partial(trainer.init_state, env, args))
-        need = trainer.update.lower(env, args, state).compile().memory_analysis()
-        total = need.temp_size_in_bytes + need.argument_size_in_bytes + need.output_size_in_bytes
-        print_row(learner, f"{(total - need.alias_size_in_bytes) / 1e9:.1f}")
+        initial_carry, apply = trainer.make_policy(env, asdict(args))
+        carry = jax.eval_shape(partial(initial_carry, len(games)))
+        seats = num_players * gigabytes(jax.jit(apply), state.params, carry, table.obs[0], table.legal[0])
+        cells = f"{gigabytes(trainer.update, env, args, state):.1f}", f"{turn + seats:.1f}"
+        print_row(learner, *cells, f"{flops_per_step(trainer, args, state.params) / 1e6:.0f}")
 
 
 if __name__ == "__main__":

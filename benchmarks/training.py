@@ -12,7 +12,17 @@ import jax.numpy as jnp
 import tyro
 
 from benchmarks import plain
-from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, system_file, timed
+from benchmarks.common import (
+    flops_per_step,
+    hardware,
+    load,
+    new_process,
+    peak_gigabytes,
+    print_head,
+    print_row,
+    system_file,
+    timed,
+)
 
 Learner = Literal["ff", "lstm", "local", "central"]
 
@@ -81,14 +91,8 @@ def time_parts() -> tuple[float, float]:
 
 
 def flops_per_update() -> float:
-    """Of the matrix products that our update needs."""
-    args, total = CONTESTANT["args"], 0.0
-    for name, weight in CONTESTANT["trainer"].flatten(CONTESTANT["state"].params).items():
-        if weight.ndim == 2:
-            rows = 1 if name.startswith("actor") else args.num_players
-            products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
-            total += 2 * weight.size * rows * (1 + products * args.update_epochs)
-    return total * args.batch_size
+    args = CONTESTANT["args"]
+    return args.batch_size * flops_per_step(CONTESTANT["trainer"], args, CONTESTANT["state"].params)
 
 
 def matmul_rate(dtype: str) -> float:
