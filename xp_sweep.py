@@ -241,6 +241,9 @@ def sweep(name: str, options: Sweep, extra: list[str]) -> None:
     require_writable("--runs", options.runs)
     require_writable("--out", out)
     print(f"{len(runs)} runs in {options.runs}, of which {len(missing)} are still to train.", flush=True)
+    for run in runs:
+        if run not in missing and noted(run.folder).get("code"):
+            run.note()  # It failed once, and was finished by hand.
     if missing and options.cluster.slurm:
         train_on_slurm(missing, options)
     elif missing:
