@@ -3,6 +3,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parent.parent
@@ -12,6 +13,10 @@ TINY = "--num-players 3 --num-colors 2 --cards-per-rank 3 2 2 1 --hand-size 2 --
 TINY += "--max-life-tokens 5 --hidden-size 12 --num-envs 8 --num-steps 7 --update-epochs 2 --num-minibatches 2".split()
 TINY += "--games-per-pass 2 --learning-rate 3e-3 --total-timesteps 11200 --eval-every 50".split()
 BATCH, UPDATES = 56, 200
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def read(path):

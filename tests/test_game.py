@@ -9,7 +9,7 @@ import pytest
 
 import ippo_ff as trainer
 import xp_play
-from tests.helpers import TINY
+from tests.helpers import TINY, slow
 
 
 class Mirror:
@@ -62,7 +62,7 @@ def game_of(states, index):
     return jax.tree.map(lambda x: x[index], states)
 
 
-SLOW = [pytest.param(["--num-players", str(players)], marks=pytest.mark.slow) for players in (3, 4, 5)]
+SLOW = slow(*(["--num-players", players] for players in "345"))
 
 
 @pytest.mark.parametrize("flags", [TINY, [], *SLOW], ids=["tiny", "2", "3", "4", "5"])

@@ -15,7 +15,7 @@ import pytest
 import ippo_ff
 import xp_eval
 import xp_inspect
-from tests.helpers import ROOT, TINY, assert_refusal, metrics
+from tests.helpers import ROOT, TINY, assert_refusal, metrics, slow
 from xp_colors import relabelling
 
 BOT = ROOT / "examples" / "rule_bot.py"
@@ -53,7 +53,7 @@ def partner(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", ["mini", "tiny", "2", "5", *slow("3", "4")])
 def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
     env, rng, count = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game])), np.random.default_rng(0), 6
     orders = rng.choice(list(permutations(range(env.num_colors)))[1:], count)
@@ -153,7 +153,7 @@ def replay_in_openspiel(game):
     return state.returns()[0]
 
 
-@pytest.mark.parametrize("players", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 5)), 4])
+@pytest.mark.parametrize("players", [2, 4, *slow(3, 5)])
 def test_exported_games_replay_in_openspiel_to_the_same_scores(inspect, tmp_path, players):
     games = inspect("export", BOT, "--num-players", players)["games"]
     files = [json.loads((tmp_path / "out" / game["file"]).read_text()) for game in games]

@@ -14,7 +14,7 @@ import scipy.stats
 import xp_policy
 from benchmarks import plain
 from benchmarks.common import LEARNERS, load
-from tests.helpers import metrics
+from tests.helpers import metrics, slow
 
 every_learner = pytest.mark.parametrize("name", LEARNERS)
 close = partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-5)
@@ -238,7 +238,7 @@ def test_bfloat16_keeps_float32_state_and_nearly_the_same_gradient(played, name)
     assert 0 < np.linalg.norm(exact - rounded) < 0.2 * np.linalg.norm(exact)
 
 
-@every_learner
+@pytest.mark.parametrize("name", ["ff", "lstm", *slow("local", "central")])
 def test_every_learner_comes_to_beat_its_untrained_self(learner_of, name):
     it, scores = learner_of(name), []
     state = it.trainer.init_state(it.env, it.args)

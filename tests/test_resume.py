@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -29,6 +28,7 @@ from tests.helpers import (
     metrics,
     read,
     rewrite,
+    slow,
     wait_for,
     wandb_history,
     wandb_items,
@@ -103,14 +103,12 @@ def abuse(run, rng):
     assert "PERSISTENT COMPILATION CACHE MISS" not in outputs[-1]
 
 
-def test_killed_runs_resume_to_identical_tensors(trained, tmp_path_factory):
-    alone = {name: trained(name) for name in ("ff", "lstm", "central")}
-    runs = [Run(name, tmp_path_factory.mktemp("killed")) for name in alone]
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(abuse, runs, map(random.Random, range(3))))
-    for run, folder in zip(runs, alone.values(), strict=True):
-        assert_same_run(run.folder, folder)
-        assert [row["global_step"] for row in metrics(run.folder)] == [BATCH * (n + 1) for n in range(UPDATES)]
+@pytest.mark.parametrize("name", ["lstm", *slow("ff", "central")])
+def test_killed_runs_resume_to_identical_tensors(trained, tmp_path, name):
+    alone, run = trained(name), Run(name, tmp_path)
+    abuse(run, random.Random(name))
+    assert_same_run(run.folder, alone)
+    assert [row["global_step"] for row in metrics(run.folder)] == [BATCH * (n + 1) for n in range(UPDATES)]
 
 
 def test_a_live_run_keeps_its_folder_and_a_second_ctrl_c_quits_at_once(run, tmp_path):

@@ -19,7 +19,7 @@ import xp_local
 import xp_runs
 import xp_sweep
 from benchmarks.common import load
-from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, contents, wait_for
+from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, contents, slow, wait_for
 from xp_plot import write_panels
 from xp_tables import as_markdown, sweep_table
 
@@ -186,7 +186,7 @@ def test_a_failure_stops_no_other_run_and_only_it_is_tried_again(sweep, hacked, 
     assert len(sweep(*flags, "--dry-run")[1].splitlines()) == 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [signal.SIGINT, *slow(signal.SIGKILL)])
 def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
     (flags, (first, _)), _ = hacked, trained("ff")
     Path("slow").touch()
@@ -206,6 +206,7 @@ def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
     assert states(sweep) == ["stopped", "waiting"] and "Stopped and saved" in (first / "train.log").read_text()
 
 
+@pytest.mark.slow
 def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, monkeypatch):
     settings = [xp_experiments.Setting("ippo_ff", {"ent_coef": alpha}, (1, 2, 3)) for alpha in (0.05, 0.2)]
     for one in xp_sweep.plan(settings, TINY, Path("runs"))[0]:
