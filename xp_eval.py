@@ -144,11 +144,6 @@ def track(args: Args, results: dict[str, Any], figures: Sequence[Path]) -> None:
 
 
 def report(args: Args, results: dict[str, Any]) -> None:
-    tables = make_tables(results)
-    varied = len({group["settings"].get("gae_lambda") for group in results["groups"]} - {None}) > 1
-    print(*(as_text(tables[name]) for name in ["table1", *["table2"] * varied, "intervals"]), sep="\n")
-    print(f"± is the spread over seatings, of {args.num_games:,} games each. Intervals take the seed as the unit.")
-
     args.out.mkdir(parents=True, exist_ok=True)
     if (args.out / "results.json").exists():  # An earlier evaluation's figures must not pass for this one's.
         for name in [f"{name}.png" for name in FIGURES] + [f"table2.{ending}" for ending in FORMATS]:
@@ -156,6 +151,11 @@ def report(args: Args, results: dict[str, Any]) -> None:
     (args.out / "results.tmp").write_text(json.dumps(results, indent=1) + "\n")
     (args.out / "results.tmp").replace(args.out / "results.json")
     figures = write_all(results, args.out)
+
+    tables = make_tables(results)
+    varied = len({group["settings"].get("gae_lambda") for group in results["groups"]} - {None}) > 1
+    print(*(as_text(tables[name]) for name in ["table1", *["table2"] * varied, "intervals"]), sep="\n")
+    print(f"± is the spread over seatings, of {args.num_games:,} games each. Intervals take the seed as the unit.")
     print(f"In {args.out}: {', '.join(['results.json', *(path.name for path in figures)])} and the tables.")
     if args.track:
         track(args, results, figures)

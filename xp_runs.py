@@ -115,14 +115,15 @@ def state_of(folder: Path, jobs: dict[str, str]) -> str:
 
 
 def status(folders: Sequence[Path]) -> tuple[list[str], str]:
-    """-> (a line for each run, one for all). A run that has not begun gets the speed of another of its script."""
+    """-> (a line for each run, one for all). A run that has not begun gets the speed of the most alike."""
     jobs = queue() if any("job" in noted(folder) for folder in folders) else {}
     states, seen = [state_of(folder, jobs or {}) for folder in folders], [progress(folder) for folder in folders]
-    speeds = {noted(folder)["command"][1]: speed for folder, (_, speed) in zip(folders, seen, strict=True) if speed}
+    known = [(folder, speed) for folder, (_, speed) in zip(folders, seen, strict=True) if speed]
+    speeds = {key: speed for folder, speed in known for key in (folder.parent, noted(folder)["command"][1], None)}
     lines, work = [], [0.0]
     for folder, state, (step, speed) in zip(folders, states, seen, strict=True):
         record, remark = noted(folder), ""
-        speed = speed or speeds.get(record["command"][1], min(speeds.values(), default=None))
+        speed = speed or speeds.get(folder.parent) or speeds.get(record["command"][1]) or speeds.get(None)
         if state == "failed":
             remark = f"see {folder / 'train.log'}"
         elif state != "done" and speed:

@@ -118,7 +118,7 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
     return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
 
 
-def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 1000) -> None:
+def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
     """Benchmark the evaluator.
 
     Args:
