@@ -114,7 +114,7 @@ def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
         else:
             raise Refusal(f"{path} does not exist: give a checkpoint, a folder of runs or a partner .py file")
     if snapshots:
-        folders = dict.fromkeys(entry.path.resolve().parent for entry in entries if entry.meta)
+        folders = {entry.path.parent.resolve(): entry.path.parent for entry in entries if entry.meta}.values()
         files = [file for folder in folders for file in in_order(folder.glob("snapshots/*.safetensors"))]
         if not files:
             raise Refusal("--snapshots found none: train with --num-snapshots")
