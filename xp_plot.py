@@ -16,6 +16,7 @@ import numpy as np
 import tyro
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from xp_errors import Refusal
 from xp_tables import make_tables, marked, name_without, write_table
@@ -37,6 +38,8 @@ class Args:
     """of the figures"""
     figures: tuple[Literal["matrix", "blocks", "entropy", "steps"], ...] = ()
     """by default, all that the results allow"""
+    beside: tuple[Path, ...] = ()
+    """more evaluations: draw only figure4, with the blocks of each side by side"""
 
 
 def main_groups(results: Results) -> list[Group]:
@@ -52,6 +55,16 @@ def short_names(groups: Sequence[Group]) -> tuple[str, list[str]]:
     return "", [marked(group) for group in groups]
 
 
+def paint(images: Sequence[AxesImage]) -> None:
+    """Put heatmaps on one colour scale, with numbers that show against it."""
+    values = np.concatenate([np.ravel(np.asarray(image.get_array())) for image in images])
+    low, high = np.ceil(values.min()) - 1, np.floor(values.max()) + 1
+    for image in images:
+        image.set_clim(low, high)
+        for text, value in zip(image.axes.texts, np.ravel(np.asarray(image.get_array())), strict=False):
+            text.set_color("black" if value - low > 0.55 * (high - low) else "white")
+
+
 def heatmap(
     results: Results, title: str, values: np.ndarray, texts: Any, cell: float, sizes: list[int], panel: Any = None
 ) -> Figure:
@@ -60,11 +73,11 @@ def heatmap(
     names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
     side = min(max(cell * len(values), 3.5), 30)
     figure = panel or Figure((side + 2.4, side + 1.4), layout="constrained")
-    axes, low, high = figure.subplots(), np.ceil(values.min()) - 1, np.floor(values.max()) + 1
-    image = axes.imshow(values, vmin=low, vmax=high)
-    for (row, column), value in np.ndenumerate(values if cell * len(values) <= 30 else np.zeros((0, 0))):
-        colour = "black" if value - low > 0.55 * (high - low) else "white"
-        axes.text(column, row, texts[row][column], ha="center", va="center", color=colour, size=8)
+    axes = figure.subplots()
+    image = axes.imshow(values)
+    for row, column in np.ndindex(values.shape) if cell * len(values) <= 30 else ():
+        axes.text(column, row, texts[row][column], ha="center", va="center", size=8)
+    paint([image])
     for edge in edges[1:-1]:
         axes.axhline(edge, color="white", linewidth=1.5)
         axes.axvline(edge, color="white", linewidth=1.5)
@@ -183,27 +196,42 @@ def write_all(results: Results, out: Path, suffix: str = "png", only: Sequence[s
     return list(drawn)
 
 
+def panels(evaluations: Sequence[Results]) -> Figure:
+    """Figure 4: the block matrices side by side, on one colour scale."""
+    side = max(3.5, *(0.7 * len(main_groups(results)) for results in evaluations))
+    figure = Figure(((side + 2) * len(evaluations), side + 1), layout="constrained")
+    for results, panel in zip(evaluations, figure.subfigures(1, len(evaluations), squeeze=False)[0], strict=True):
+        blocks(results, panel)
+    paint([image for axes in figure.axes for image in axes.images])
+    return figure
+
+
 def write_panels(evaluations: Sequence[Results], path: Path) -> Path | None:
-    """Figure 4: the block matrices side by side."""
     if not all(map(all_pairs_met, evaluations)):
         return None
-    side = max(3.5, *(0.7 * len(main_groups(results)) for results in evaluations))
+    path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(((side + 2) * len(evaluations), side + 1), layout="constrained")
-        for results, panel in zip(evaluations, figure.subfigures(1, len(evaluations), squeeze=False)[0], strict=True):
-            blocks(results, panel)
-        figure.savefig(path, dpi=130, bbox_inches="tight")
+        panels(evaluations).savefig(path, dpi=130, bbox_inches="tight")
     return path
 
 
 def main() -> None:
     args = tyro.cli(Args)
-    path = args.results / "results.json" if args.results.is_dir() else args.results
+    if args.beside and args.figures:
+        raise Refusal("--beside draws only figure4: drop --figures")
+    paths = [path / "results.json" if path.is_dir() else path for path in (args.results, *args.beside)]
+    evaluations, out = [], args.out or paths[0].parent
     try:
-        results = json.loads(path.read_text(encoding="utf-8-sig"))
-        if results["format"] > 1:
-            raise Refusal(f"{path} has format {results['format']}, newer than this code's 1: upgrade")
-        print(*write_all(results, args.out or path.parent, args.format, args.figures), sep="\n")
+        for path in paths:
+            evaluations.append(results := json.loads(path.read_text(encoding="utf-8-sig")))
+            if results["format"] > 1:
+                raise Refusal(f"{path} has format {results['format']}, newer than this code's 1: upgrade")
+            if args.beside and blocks(results) is None:
+                raise Refusal(f"--beside needs every pair of two players, which {path} lacks: omit --within-groups")
+        if args.beside:
+            print(write_panels(evaluations, out / f"figure4.{args.format}"))
+        else:
+            print(*write_all(results, out, args.format, args.figures), sep="\n")
     except OSError as error:
         raise Refusal(f"cannot use {error.filename}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, IndexError) as error:

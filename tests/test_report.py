@@ -68,6 +68,29 @@ def test_the_matrices_show_the_right_numbers_in_the_right_places():
     assert sp.get_xydata().tolist() == [[0.01, 24], [0.1, 24]] and list(xp.get_ydata()) == [10, 2]
 
 
+def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
+    high, low = made_up("a", [0.1, 0.01], 2), made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
+    left, right = (axes for axes in xp_plot.panels([high, low]).axes if axes.images)
+    assert left.images[0].get_clim() == right.images[0].get_clim() == (1, 11)
+    assert [text.get_color() for text in left.texts] == ["black", "black", "white", "white"]
+    assert [(text.get_text(), text.get_color()) for text in right.texts] == [("2.00\n(24.00)", "white")]
+
+
+def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_path):
+    whole = made_up("a", [0.1, 0.01], 2)
+    files = dict(whole=whole, within=whole | {"seatings": whole["seatings"][:2]}, broken={"format": 1})
+    for name, results in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(results))
+    first, out = tmp_path / "whole.json", tmp_path / "out"
+    for name, words in dict(within="--within-groups", broken="not a whole", absent="No such file").items():
+        outcome = run(xp_plot, first, "--beside", tmp_path / f"{name}.json", first, "--out", out)
+        assert_refusal(outcome, f"{name}.json", words)
+    assert_refusal(run(xp_plot, first, "--beside", first, "--figures", "matrix", "--out", out), "--figures")
+    assert not out.exists()
+    assert run(xp_plot, first, "--beside", first, "--out", out, "--format", "pdf") == 0
+    assert [(path.name, path.read_bytes()[:4]) for path in out.iterdir()] == [("figure4.pdf", b"%PDF")]
+
+
 def test_names_stay_text_in_every_output(run, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(made_up('=a|b_$\\x{$ & <i>,"\x1b', [0.01, 0.1], 3)))
     assert run(xp_plot, tmp_path, "--format", "pdf") == 0

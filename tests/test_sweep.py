@@ -1,5 +1,6 @@
 """What each experiment trains, and the local launcher with real processes."""
 
+import csv
 import json
 import os
 import shlex
@@ -20,7 +21,6 @@ import xp_runs
 import xp_sweep
 from benchmarks.common import load
 from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, contents, slow, wait_for
-from xp_plot import write_panels
 from xp_tables import as_markdown, sweep_table
 
 TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
@@ -117,7 +117,6 @@ def test_the_papers_scores_stand_only_beside_its_settings(tmp_path):
     text = as_markdown(sweep_table([results], {results["policies"][0]["path"]: published[runs[0].folder]}))
     assert "The paper's XP" in text and text.count("| 23.73 ± 0.02 | 23.59 ± 0.03 |") == 1
     assert "paper" not in as_markdown(sweep_table([results], {}))
-    assert write_panels([results] * 3, tmp_path / "figure4.png").stat().st_size > 10_000
 
 
 def test_find_alpha_takes_the_lowest_that_closes_the_gap_and_still_learns():
@@ -220,3 +219,28 @@ def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, 
     assert [row["sp"] for row in found["rows"]] == [group["sp"]["mean"] for group in results["groups"]][::-1]
     monkeypatch.setattr(xp_experiments, "choose_alpha", lambda *_: found | {"ent_coef": None})
     assert "No coefficient will do" in sweep(*flags)[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "rows", "files"),
+    [
+        ("table1", 8, [f"{players}p/table1.md" for players in (2, 3, 4, 5)]),
+        ("table2", 18, ["table2.md"]),
+        ("figure4", 30, ["figure4.png", "ippo_lstm/matrix.png", "mappo_pp_lstm/matrix.png", "ippo_ff/matrix.png"]),
+    ],
+)
+def test_each_experiment_ends_in_its_table_or_figure(sweep, run, evaluating_here, monkeypatch, name, rows, files):
+    """One update a run, in this process: starting JAX 225 times would take most of an hour."""
+
+    def train_here(runs, *_):
+        for one in runs:
+            assert run(TRAINERS[one.script.stem], *one.command[2:]) == 0
+
+    monkeypatch.setattr(xp_local, "train", train_here)
+    flags = "--preset mini --hand-size 2 --hidden-size 8 --num-envs 4 --num-steps 16 --total-timesteps 64 --num-games 4"
+    assert sweep(name, *flags.split())[0] == 0
+    with open(Path("results", name, "summary.csv")) as file:
+        summary = list(csv.DictReader(file))
+    assert len(summary) == rows and all(row["xp_mean"] and int(row["sp_n"]) >= 4 for row in summary)
+    assert all(Path("results", name, file).exists() for file in files)
