@@ -17,7 +17,7 @@ from typing import Annotated, Any
 
 import jax
 import tyro
-from tyro.conf import Positional, subcommand
+from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg, subcommand
 
 import xp_experiments
 import xp_local
@@ -40,17 +40,17 @@ class Sweep:
     jobs: int | None = None
     """runs at once; by default one to each GPU, or else to each core"""
     dry_run: bool = False
-    """print the commands of the runs that are not finished, and do nothing"""
-    cluster: tyro.conf.OmitArgPrefixes[xp_slurm.Cluster] = field(default_factory=xp_slurm.Cluster)
+    """only print the unfinished runs' commands, which get every flag that is not listed here"""
+    cluster: OmitArgPrefixes[xp_slurm.Cluster] = field(default_factory=xp_slurm.Cluster)
 
 
 @dataclass(kw_only=True)
 class Grid(Sweep):
     """Any trainers over any flags."""
 
-    scripts: Positional[tuple[str, ...]]
+    scripts: Annotated[Positional[tuple[str, ...]], arg(metavar="SCRIPT ...")]
     """trainers, or your copies of them; they come before any flag"""
-    over: tyro.conf.UseAppendAction[list[list[str]]] = field(default_factory=list)
+    over: Annotated[UseAppendAction[list[list[str]]], arg(metavar="FLAG=A,B ...")] = field(default_factory=list)
     """flags with their values, as in ent-coef=0.01,0.05 gae-lambda=0.5,0.9"""
     seeds: tuple[int, ...] = (1, 2, 3, 4)
     """for each setting"""

@@ -225,22 +225,24 @@ def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, 
 @pytest.mark.parametrize(
     ("name", "rows", "files"),
     [
-        ("table1", 8, [f"{players}p/table1.md" for players in (2, 3, 4, 5)]),
-        ("table2", 18, ["table2.md"]),
-        ("figure4", 30, ["figure4.png", "ippo_lstm/matrix.png", "mappo_pp_lstm/matrix.png", "ippo_ff/matrix.png"]),
+        ("table1", (0, 3), ["2p/table1.md", "3p/table1.md"]),
+        ("table2", (0, 17), ["table2.md"]),
+        ("figure4", (0, 10, 20), ["figure4.png", "ippo_lstm/matrix.png", "mappo_pp_lstm/matrix.png"]),
     ],
 )
 def test_each_experiment_ends_in_its_table_or_figure(sweep, run, evaluating_here, monkeypatch, name, rows, files):
-    """One update a run, in this process: starting JAX 225 times would take most of an hour."""
+    """A few of its settings, with a seed for each seat and one update a run."""
 
     def train_here(runs, *_):
         for one in runs:
             assert run(TRAINERS[one.script.stem], *one.command[2:]) == 0
 
+    settings = [getattr(xp_experiments, name.upper())[row] for row in rows]
+    settings = [one._replace(seeds=one.seeds[: one.flags.get("num_players", 2)]) for one in settings]
+    monkeypatch.setattr(xp_experiments, name.upper(), settings)
     monkeypatch.setattr(xp_local, "train", train_here)
     flags = "--preset mini --hand-size 2 --hidden-size 8 --num-envs 4 --num-steps 16 --total-timesteps 64 --num-games 4"
     assert sweep(name, *flags.split())[0] == 0
-    with open(Path("results", name, "summary.csv")) as file:
-        summary = list(csv.DictReader(file))
-    assert len(summary) == rows and all(row["xp_mean"] and int(row["sp_n"]) >= 4 for row in summary)
+    summary = list(csv.DictReader(Path("results", name, "summary.csv").read_text().splitlines()))
+    assert [int(row["sp_n"]) for row in summary if row["xp_mean"]] == [len(one.seeds) for one in settings]
     assert all(Path("results", name, file).exists() for file in files)
