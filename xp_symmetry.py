@@ -106,5 +106,6 @@ def draw(path: Path, rows: Sequence[dict[str, Any]], groups: Sequence[dict[str, 
                 panel.set(xlabel="disagreement", ylabel="the seed's SP - XP")
         panels[0].set(xlabel="entropy coefficient", ylabel="disagreement")
         panels[0].set_ylim(bottom=0)
+        panels[0].locator_params(axis="x", nbins=5)
         figure.legend(loc="outside right center", frameon=False)
         figure.savefig(path, dpi=130, bbox_inches="tight")
