@@ -25,6 +25,12 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def ctrl_c_reaches_children():
+    """A script's `make test &` starts with SIGINT ignored, and the processes that we interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
     """One compilation cache for all the tests' processes, and in this one a single env for each game."""
     base = tmp_path_factory.getbasetemp()
