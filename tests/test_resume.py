@@ -278,6 +278,7 @@ def test_a_missing_login_is_refused_before_anything_is_written(tmp_path):
     assert done.returncode == 1 and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_flat_over_ten_times_the_demos_updates(tmp_path):
     run, sizes = Run("ff", tmp_path), []
