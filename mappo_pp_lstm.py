@@ -2,7 +2,7 @@
 
 The paper reports 24.49 in self-play and 24.47 in cross-play for two players, with the defaults below.
 
-    python mappo_pp_lstm.py --preset mini --seed 1
+    python mappo_pp_lstm.py --preset laptop --seed 1
 """
 
 from __future__ import annotations
@@ -13,11 +13,14 @@ import json
 import math
 import os
 import re
+import select
 import signal
 import sys
 import time
 import uuid
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
+from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -33,19 +36,31 @@ import optax
 import safetensors.numpy
 import tyro
 from jax import Array
-from jax.experimental.layout import Layout, with_layout_constraint
-from tqdm import tqdm
+from optax import OptState, Params
 
 if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+
+MINI: dict[str, Any] = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
+MINI |= dict(hidden_size=64, num_envs=256, num_steps=32, update_epochs=2, learning_rate=3e-3, total_timesteps=5e6)
+LAPTOP: dict[str, Any] = dict(hidden_size=128, num_envs=128, num_steps=16, update_epochs=1, num_minibatches=2)
+LAPTOP |= dict(total_timesteps=3e6, learning_rate=3e-3, gamma=0.99, gae_lambda=0.6, ent_coef=0.15)
+LAPTOP |= dict(card_features=True, bomb_warmup=2.4e6)
+PRESETS = {"paper": {}, "laptop": LAPTOP, "mini": MINI}
+
+
+class WithPresets(type):
+    def __call__(cls, *values: object, **flags: Any) -> Any:
+        flags |= zip(cls.__annotations__, values, strict=False)
+        return super().__call__(**PRESETS[flags.get("preset", "paper")] | flags)
 
 
 @dataclass(frozen=True)
-class Args:
+class Args(metaclass=WithPresets):
     """Train one seed. The defaults are the paper's. The same command again resumes the run."""
 
-    preset: Literal["paper", "mini"] = "paper"
-    """sets the defaults; mini is a small game and learner for a laptop"""
+    preset: Literal["paper", "laptop", "mini"] = "paper"
+    """sets the defaults: laptop learns standard Hanabi in minutes, and mini is a small game"""
     seed: int = 1
     """seeds the weights, the deals and the moves"""
     total_timesteps: float = 1e10
@@ -115,6 +130,14 @@ class Args:
     wandb_entity: str | None = None
     """the wandb team"""
 
+    _: KW_ONLY  # Additions to the paper. Left at its default, a flag below changes no run's folder or group.
+    card_features: bool = False
+    """add to the observation which cards are playable, and what each hint would touch"""
+    bomb_weight: float = 1.0
+    """in training, the share of the score that losing the last life takes back"""
+    bomb_warmup: float = 0
+    """steps over which that share comes in: 0 for the first half of them, then rising linearly"""
+
     @property
     def batch_size(self) -> int:
         return self.num_envs * self.num_steps
@@ -124,14 +147,12 @@ class Args:
         return int(self.total_timesteps) // self.batch_size
 
 
-MINI: dict[str, Any] = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
-MINI |= dict(hidden_size=64, num_envs=256, num_steps=32, update_epochs=2, learning_rate=3e-3, total_timesteps=5e6)
 GAME = ["num_players", "num_colors", "cards_per_rank", "hand_size", "max_info_tokens", "max_life_tokens"]
 # Every other flag is a setting: runs are seeds of one experiment if their settings are equal.
 NOT_SETTINGS = ["preset", "seed", "exp_name", "run_dir", "save_minutes", "num_snapshots", "resume_anyway", "eval_every"]
 NOT_SETTINGS += ["games_per_pass", "track", "wandb_project_name", "wandb_entity"]
 # Under jit these are traced, so one compiled program serves all their values. The other flags are constants.
-COEFS = ["learning_rate", "gamma", "gae_lambda", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm"]
+COEFS = ["learning_rate", "gamma", "gae_lambda", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm", "bomb_weight"]
 jax.tree_util.register_dataclass(Args, COEFS, [field.name for field in fields(Args) if field.name not in COEFS])
 
 
@@ -139,7 +160,7 @@ jax.tree_util.register_dataclass(Args, COEFS, [field.name for field in fields(Ar
 
 
 class Games(NamedTuple):
-    state: Any  # JaxMARL's, [games, ...]
+    state: State  # JaxMARL's, [games, ...]
     obs: Array  # [games, seats, obs_size]
 
 
@@ -152,16 +173,16 @@ def make_env(args: Args) -> HanabiEnv:
     return HanabiEnv(players, num_ranks=len(cards), num_cards_of_rank=np.array(cards), **game)
 
 
-def deal(env: HanabiEnv, key: Array, count: int) -> Any:
+def deal(env: HanabiEnv, key: Array, count: int) -> State:
     decks = env.get_full_deck()[jax.random.bits(key, (count, env.deck_size)).argsort()]
     return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), jax.vmap(env.reset_game_from_deck)(decks))  # no weak types
 
 
-def redeal(env: HanabiEnv, key: Array, state: Any) -> Any:
+def redeal(env: HanabiEnv, key: Array, state: State) -> State:
     """Replace the finished games, a few at a time. JaxMARL's `step` would deal for every game on every turn."""
     size = len(state.terminal)
 
-    def replace_some(loop: tuple[Array, Any]) -> tuple[Array, Any]:
+    def replace_some(loop: tuple[Array, State]) -> tuple[Array, State]:
         (key, deal_key), state = jax.random.split(loop[0]), loop[1]
         (index,) = jnp.nonzero(state.terminal, size=math.ceil(size / 16), fill_value=size)
         fresh = deal(env, deal_key, len(index))
@@ -170,7 +191,7 @@ def redeal(env: HanabiEnv, key: Array, state: Any) -> Any:
     return jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))[1]
 
 
-def observe(env: HanabiEnv, state: Any, previous: Any, action: Array) -> Games:
+def observe(env: HanabiEnv, state: State, previous: State, action: Array) -> Games:
     obs = jax.vmap(env.get_obs)(state, previous, action)  # On a game's first turn this ignores the last action.
     return Games(state, jnp.stack([obs[agent] for agent in env.agents], 1))
 
@@ -188,7 +209,7 @@ def step_games(env: HanabiEnv, games: Games, action: Array, deal_key: Array | No
     return observe(env, following, games.state, action), reward, state.terminal
 
 
-def legal_moves(env: HanabiEnv, state: Any) -> Array:
+def legal_moves(env: HanabiEnv, state: State) -> Array:
     """[games, num_actions], of the acting seat. The others can only pass, which is the last action."""
     return jnp.greater(sum(jax.vmap(env.get_legal_moves)(state).values()), 0).at[:, -1].set(False)
 
@@ -199,26 +220,46 @@ def acting(x: Array, seat: Array) -> Array:
     return jax.lax.select_n(jnp.broadcast_to(seat, x[:, :, 0].shape), *jnp.unstack(x, axis=2))
 
 
+def card_features(env: HanabiEnv, obs: Array) -> Array:
+    """Not in the paper: what a seat can work out about the cards from its observation, [..., obs_size] -> [..., n]."""
+    colors, ranks, hand, slots = env.num_colors, env.num_ranks, env.hand_size, env.num_agents * env.hand_size
+    x, cards, copies = obs.reshape(-1, env.obs_size), colors * ranks, np.tile(env.num_cards_of_rank, colors)
+    rows, (color, rank) = len(x), np.divmod(np.arange(cards), ranks)
+    held = x[:, : (slots - hand) * cards].reshape(rows, -1, cards)  # the partners' slots
+    belief = x[:, -env.v0_belief_n_feats :].reshape(rows, slots, -1)[..., :cards]  # every slot's, own first
+    fireworks = x[:, env.hands_n_feats + env.deck_size - slots :][:, :cards]
+    discards = x[:, env.hands_n_feats + env.board_n_feats :][:, : env.deck_size]
+    away = rank - fireworks @ ((color[:, None] == color) * (rank[:, None] + 1))  # from being playable, [rows, cards]
+    left = copies - discards @ np.repeat(np.eye(cards), copies, 0) - (away < 0)
+
+    own = (belief[:, :hand] > 0) * (left - held.sum(1))[:, None]
+    views = jnp.concatenate([own / jnp.maximum(own.sum(-1, keepdims=True), 1), belief[:, hand:], held], 1)
+    kinds = jnp.stack([away == 0, away < 0, (away >= 0) & (left == 1), away == 1], 1)  # playable, played, last, next
+    chances = jnp.einsum("nkc,nvc->nkv", kinds.astype(float), views, precision="highest")
+    certain = chances[:, :2, :slots] > 0.9999
+
+    touched = (held @ np.hstack([np.eye(colors)[color], np.eye(ranks)[rank]])).reshape(rows, -1, hand, colors + ranks)
+    good, newness = touched * chances[:, 0, slots:].reshape(rows, -1, hand, 1), np.arange(1, hand + 1)[:, None]
+    hints = (good * newness).max(2) > ((touched - good) * newness).max(2), good.sum(2)  # newest is playable; how many
+    return 2 * jnp.concatenate([part.reshape(*obs.shape[:-1], -1) for part in (chances, certain, *hints)], -1)
+
+
+def inputs(env: HanabiEnv, args: Args, obs: Array, turn: Array) -> Array:
+    """What the network is given: obs [games, seats, obs_size], turn [games] -> [games, seats, input_size]."""
+    if args.card_features:
+        obs = jnp.concatenate([obs, card_features(env, obs)], -1)
+    return obs.astype(args.dtype)
+
+
 # The network
 
+Carry = Sequence[tuple[Array, ...]]  # each LSTM layer's (c, h), [games, seats, width]
 CPU_GAMES_PER_PASS = 64
 
 
-@jax.custom_vjp
 def product(x: Array, kernel: Array) -> Array:
-    """x @ kernel, summed in float32. Left to JAX, its gradients would not be multiplied in bfloat16."""
+    """x @ kernel, summed in float32."""
     return jnp.dot(x.reshape(-1, len(kernel)), kernel, preferred_element_type=jnp.float32).reshape(*x.shape[:-1], -1)
-
-
-def product_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
-    columns, grad = x.reshape(-1, len(kernel)).T, grad.reshape(-1, grad.shape[-1]).astype(x.dtype)
-    if jax.default_backend() == "cpu" and x.dtype == jnp.bfloat16:  # Transposed in place, it runs at half the speed.
-        columns = with_layout_constraint(columns, Layout((0, 1)))
-    return product(grad, kernel.T).astype(x.dtype).reshape(x.shape), product(columns, grad).astype(x.dtype)
-
-
-product.defvjp(lambda *inputs: (product(*inputs), inputs), product_backward)
 
 
 def dense(x: Array, size: int, name: str, dtype: str = "float32", gain: float = 2**0.5, init: Any = None) -> Array:
@@ -228,10 +269,10 @@ def dense(x: Array, size: int, name: str, dtype: str = "float32", gain: float = 
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], size)  # Flat, the gradient needs no transposes.
 
 
-def lstm_layer(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[Any, Array]:
+def lstm_layer(kernel: Array, first: Array, carry: tuple[Array, ...], gates: Array) -> tuple[Any, Array]:
     """gates [steps, games, seats, 4 x width] are the inputs' share -> (carry, outputs), and the h that steps read."""
 
-    def step(carry: Any, turn: tuple[Array, Array]) -> tuple[Any, Any]:
+    def step(carry: tuple[Array, ...], turn: tuple[Array, Array]) -> tuple[tuple[Array, ...], Any]:
         first, gates = turn
         c, read = (jnp.where(first[:, None, None], 0, part) for part in carry)  # A new game: forget.
         i, f, g, o = jnp.split(gates + product(read.astype(kernel.dtype), kernel), 4, -1)
@@ -243,32 +284,16 @@ def lstm_layer(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[A
     return (carry, outputs), read
 
 
-def layer_forward(kernel: Array, first: Array, carry: Any, gates: Array) -> tuple[Any, Any]:
-    outputs, backward, read = jax.vjp(partial(lstm_layer, kernel, first), carry, gates, has_aux=True)
-    return outputs, (backward, read.astype(kernel.dtype), kernel)
-
-
-def layer_backward(saved: Any, grad: Any) -> tuple[Array, None, Any, Array]:
-    carry_grad, gates_grad = saved[0](grad)
-    return product_backward(saved[1:], gates_grad)[1], None, carry_grad, gates_grad
-
-
-# The same layer, with the kernel's gradient as one product over all steps. That is right as long as the kernel's only
-# use is the sum `gates + read @ kernel`. For any other cell, call lstm_layer(...)[0].
-fast_lstm_layer = jax.custom_vjp(lambda *inputs: lstm_layer(*inputs)[0])
-fast_lstm_layer.defvjp(layer_forward, layer_backward)
-
-
 class LSTM(nn.Module):
     """Two layers over whole sequences. The four gates are one product; the inputs' covers all steps at once."""
 
     dtype: str
 
     @nn.compact
-    def __call__(self, carry: Any, x: Array, first: Array) -> tuple[Any, Array]:
+    def __call__(self, carry: Carry, x: Array, first: Array) -> tuple[Carry, Array]:
         size, carry = x.shape[-1], list(carry)
 
-        def orthogonal_gates(key: Array, *_: Any) -> Array:
+        def orthogonal_gates(key: Array, *_: object) -> Array:
             # Not vmap: two batched QR factorisations at once can deadlock JAX on a CPU with few cores.
             gates = jax.lax.map(lambda key: nn.initializers.orthogonal()(key, (size, size)), jax.random.split(key, 4))
             return jnp.hstack(gates)
@@ -276,7 +301,7 @@ class LSTM(nn.Module):
         for layer in range(2):
             gates = dense(x, 4 * size, f"input{layer}", self.dtype, init=orthogonal_gates)
             kernel = self.param(f"memory{layer}", orthogonal_gates).astype(self.dtype)
-            carry[layer], x = fast_lstm_layer(kernel, first, carry[layer], gates)
+            (carry[layer], x), _ = lstm_layer(kernel, first, carry[layer], gates)
         return carry, x
 
 
@@ -287,12 +312,12 @@ class Network(nn.Module):
     args: Args
 
     @nn.nowrap
-    def initial_carry(self, games: int, seats: int) -> Any:
+    def initial_carry(self, games: int, seats: int) -> Carry:
         return [tuple(jnp.zeros((games, seats, self.args.hidden_size)) for _ in "ch") for _ in range(2)]
 
     @nn.compact
-    def __call__(self, carry: Any, obs: Array, first: Array, seat: Array) -> tuple[Any, Array, Array]:
-        """obs [steps, games, seats, obs_size] -> carry, the acting seat's logits, every seat's value."""
+    def __call__(self, carry: Carry, obs: Array, first: Array, seat: Array) -> tuple[Carry, Array, Array]:
+        """obs [steps, games, seats, input_size] -> carry, the acting seat's logits, every seat's value."""
         env, args = self.env, self.args
 
         def mlp(x: Array, name: str) -> Array:
@@ -300,9 +325,11 @@ class Network(nn.Module):
                 x = nn.relu(dense(x, args.hidden_size, f"{name}{layer}", args.dtype))
             return x
 
-        # An observation begins with the other seats' hands, the next seat's first. The rest is public.
+        # An observation begins with the other seats' hands, the next seat's first. The rest is public,
+        # up to the card features.
         hand = env.hand_size * env.num_colors * env.num_ranks
-        x = nn.relu(dense(obs[..., (env.num_agents - 1) * hand :], args.hidden_size, "embed", args.dtype))
+        public = obs[..., (env.num_agents - 1) * hand : env.obs_size]
+        x = nn.relu(dense(public, args.hidden_size, "embed", args.dtype))
         carry, x = LSTM(args.dtype, name="lstm")(carry, x, first)
         logits = dense(acting(x, seat) * mlp(acting(obs, seat), "actor"), int(env.num_moves), "actor", gain=0.01)
         if args.critic == "central":
@@ -311,8 +338,8 @@ class Network(nn.Module):
         return carry, logits, dense(x * mlp(obs, "critic"), 1, "critic", gain=1)[..., 0]
 
 
-def forward(network: Network, params: Any, carry: Any, obs: Array, turn: Array) -> tuple[Any, Array, Array]:
-    """The network on a single turn of each game: obs [games, seats, obs_size], turn [games]."""
+def forward(network: Network, params: Params, carry: Carry, obs: Array, turn: Array) -> tuple[Carry, Array, Array]:
+    """The network on a single turn of each game: obs [games, seats, input_size], turn [games]."""
     outputs: Any = network.apply({"params": params}, carry, obs[None], turn[None] == 0, turn[None] % obs.shape[1])
     return outputs[0], outputs[1][0], outputs[2][0]
 
@@ -321,12 +348,13 @@ def log_policy(logits: Array, legal: Array) -> Array:
     return nn.log_softmax(jnp.where(legal, logits, -1e9))  # With -inf, the entropy would be NaN.
 
 
-def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Any, Any]:
+def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Callable[[int], Carry], Callable]:
     """One seat's policy, as xp_eval.py asks for it. It plays in float32 however it was trained."""
     network = Network(env, replace(Args(**args), dtype="float32"))
 
-    def apply(params: Any, carry: Any, obs: Array, legal: Array) -> tuple[Any, Array]:
-        return forward(network, params, carry, obs[:, None], jnp.ones(len(obs), int))[:2]
+    def apply(params: Params, carry: Carry, obs: Array, legal: Array) -> tuple[Carry, Array]:
+        turn = jnp.ones(len(obs), int)
+        return forward(network, params, carry, inputs(env, network.args, obs[:, None], turn), turn)[:2]
 
     return partial(network.initial_carry, seats=1), apply
 
@@ -335,15 +363,15 @@ def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Any, Any]:
 
 
 class TrainState(NamedTuple):
-    params: Any
-    adam: Any
+    params: Params
+    adam: OptState
     games: Games
-    carry: Any
+    carry: Carry
     key: Array
 
 
 class Transition(NamedTuple):
-    obs: Array  # [steps, games, seats, obs_size]
+    obs: Array  # [steps, games, seats, input_size]
     value: Array  # [steps, games, seats]
     legal: Array  # [steps, games, num_actions]
     turn: Array  # [steps, games], as are the rest; 0 begins a game, and seat `turn % seats` acts
@@ -362,9 +390,9 @@ def init_state(env: HanabiEnv, args: Args) -> TrainState:
     network, games = Network(env, args), new_games(env, deal_key, args.num_envs)
 
     @jax.jit
-    def init(key: Array, games: Games) -> tuple[Any, Any, Any]:
+    def init(key: Array, games: Games) -> tuple[Params, OptState, Carry]:
         carry, turn = network.initial_carry(args.num_envs, args.num_players), games.state.step[None]
-        params = network.init(key, carry, games.obs[None], turn == 0, turn)["params"]
+        params = network.init(key, carry, inputs(env, args, games.obs, turn[0])[None], turn == 0, turn)["params"]
         return params, ADAM.init(params), carry
 
     params, adam, carry = init(params_key, games)
@@ -374,7 +402,7 @@ def init_state(env: HanabiEnv, args: Args) -> TrainState:
 def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, Transition]:
     def step(state: TrainState, _: None) -> tuple[TrainState, Transition]:
         key, action_key, deal_key = jax.random.split(state.key, 3)
-        game, obs = state.games.state, state.games.obs
+        game, obs = state.games.state, inputs(env, args, state.games.obs, state.games.state.step)
         carry, logits, value = forward(Network(env, args), state.params, state.carry, obs, game.step)
         legal = legal_moves(env, game)
         log_probs = log_policy(logits, legal)
@@ -390,7 +418,8 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
 def gae(args: Args, batch: Transition, last_value: Array) -> Array:
     """Every seat's advantages, [steps, games, seats]: the team's reward against the seat's own values."""
     discount = args.gamma * ~batch.done[..., None]
-    delta = batch.reward[..., None] + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
+    reward = jnp.where(batch.reward < 0, args.bomb_weight * batch.reward, batch.reward)  # Only a bomb-out is negative.
+    delta = reward[..., None] + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
 
     def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         advantage = now[0] + now[1] * args.gae_lambda * later
@@ -399,12 +428,18 @@ def gae(args: Args, batch: Transition, last_value: Array) -> Array:
     return jax.lax.scan(step, jnp.zeros_like(last_value), (delta, discount), reverse=True)[1]
 
 
+def normalise_advantages(batch: Transition, advantages: Array, games: Array) -> Array:
+    """The acting seat's, [steps, games], with mean 0 and standard deviation 1 over the minibatch `games`."""
+    advantage = acting(advantages, batch.turn % advantages.shape[2])
+    return (advantage - advantage[:, games].mean()) / (advantage[:, games].std() + 1e-8)
+
+
 def ppo_loss(
-    params: Any, network: Network, carry: Any, batch: Transition, advantage: Array, returns: Array
+    params: Params, network: Network, carry: Carry, batch: Transition, advantage: Array, returns: Array
 ) -> tuple[Array, dict[str, Array]]:
     """advantage [steps, games] is the acting seat's, normalised; returns [steps, games, seats] are every seat's."""
     args = network.args
-    outputs: Any = network.apply({"params": params}, carry, batch.obs, batch.turn == 0, batch.turn % args.num_players)
+    outputs: Any = network.apply({"params": params}, carry, batch.obs, batch.turn == 0, batch.turn % returns.shape[2])
     log_probs, value = log_policy(outputs[1], batch.legal), outputs[2]
 
     # Only the acting seat counts: waiting seats would shrink the actor loss by the number of players (Appendix B).
@@ -423,18 +458,16 @@ def ppo_loss(
 
 
 def minibatch_gradient(
-    params: Any, network: Network, carry: Any, batch: Transition, advantages: Array, games: Array
-) -> tuple[Any, dict[str, Array]]:
+    params: Params, network: Network, carry: Carry, batch: Transition, advantages: Array, games: Array
+) -> tuple[Params, dict[str, Array]]:
     """The gradient on the given games, replayed from the carry that the rollout began with."""
-    advantage = acting(advantages, batch.turn % network.args.num_players)
-    advantage = (advantage - advantage[:, games].mean()) / (advantage[:, games].std() + 1e-8)
-    sequences = (batch, advantage, advantages + batch.value)
+    sequences = batch, normalise_advantages(batch, advantages, games), advantages + batch.value
 
     # A few games at a time fit a CPU's cache. All games have equally many acting steps, so the mean is the same.
     most = network.args.games_per_pass or (CPU_GAMES_PER_PASS if jax.default_backend() == "cpu" else len(games))
     passes = games.reshape(-1, max(size for size in range(1, len(games) + 1)[:most] if len(games) % size == 0))
 
-    def add(total: Any, some: Array) -> tuple[Any, dict[str, Array]]:
+    def add(total: Params, some: Array) -> tuple[Params, dict[str, Array]]:
         part = jax.tree.map(lambda x: x[some], carry), *jax.tree.map(lambda x: x[:, some], sequences)
         grads, stats = jax.grad(ppo_loss, has_aux=True)(params, network, *part)
         return jax.tree.map(lambda total, grad: total + grad / len(passes), total, grads), stats
@@ -447,10 +480,11 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
     """One rollout, its advantages and all epochs."""
     network, first_carry = Network(env, args), state.carry
     state, batch = rollout(env, args, state)
-    _, _, last_value = forward(network, state.params, state.carry, state.games.obs, state.games.state.step)
+    turn = state.games.state.step
+    _, _, last_value = forward(network, state.params, state.carry, inputs(env, args, state.games.obs, turn), turn)
     advantages = gae(args, batch, last_value)
 
-    def step(learner: tuple[Any, Any], games: Array) -> tuple[tuple[Any, Any], dict[str, Array]]:
+    def step(learner: tuple[Params, OptState], games: Array) -> tuple[tuple[Params, OptState], dict[str, Array]]:
         params, adam = learner
         grads, stats = minibatch_gradient(params, network, first_carry, batch, advantages, games)
         clipped, _ = optax.clip_by_global_norm(args.max_grad_norm).update(grads, optax.EmptyState())
@@ -472,12 +506,13 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
 
 
 @partial(jax.jit, static_argnames="env")
-def greedy_return(env: HanabiEnv, args: Args, params: Any, games: Games) -> Array:
+def greedy_return(env: HanabiEnv, args: Args, params: Params, games: Games) -> Array:
     """The mean self-play score when every seat takes its likeliest move, as in the paper's evaluation."""
 
-    def step(loop: tuple[Games, Any, Array, Array]) -> tuple[Games, Any, Array, Array]:
+    def step(loop: tuple[Games, Carry, Array, Array]) -> tuple[Games, Carry, Array, Array]:
         games, carry, alive, score = loop
-        carry, logits, _ = forward(Network(env, args), params, carry, games.obs, games.state.step)
+        obs = inputs(env, args, games.obs, games.state.step)
+        carry, logits, _ = forward(Network(env, args), params, carry, obs, games.state.step)
         action = log_policy(logits, legal_moves(env, games.state)).argmax(-1)
         games, reward, done = step_games(env, games, action, None)
         return games, carry, alive & ~done, score + jnp.where(alive, reward, 0)
@@ -487,34 +522,73 @@ def greedy_return(env: HanabiEnv, args: Args, params: Any, games: Games) -> Arra
     return jax.lax.while_loop(lambda loop: loop[2].any(), step, start)[3].mean()
 
 
+def at_update(args: Args, number: int) -> Args:
+    """The schedules: the flags as they stand at an update, counted from 1."""
+    remaining = 1 - (number - 1) / args.num_updates if args.anneal_lr else 1.0
+    warmth = min(max(2 * number * args.batch_size / args.bomb_warmup - 1, 0.0), 1.0) if args.bomb_warmup else 1.0
+    return replace(args, learning_rate=args.learning_rate * remaining, bomb_weight=args.bomb_weight * warmth)
+
+
+def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
+    """-> the exit code. `meta` says at which step to begin, and `run` is wandb's, or None."""
+    env = make_env(args)
+    state = init_state(env, args)
+    if meta["step"]:
+        state = restore(folder / "resume.safetensors", state)
+    eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
+    train_step = update.lower(env, at_update(args, 1), state).compile()
+    evaluate = greedy_return.lower(env, args, state.params, eval_games).compile()
+    logbook = Logbook(env, args, folder, meta, run)
+
+    for number in range(meta["step"] // args.batch_size + 1, args.num_updates + 1):
+        state, metrics = train_step(at_update(args, number), state)  # rollout, advantages, epochs
+        if number % args.eval_every == 0 or number == args.num_updates:
+            metrics["charts/greedy_return"] = evaluate(args, state.params, eval_games)
+        logbook.log(number, metrics)
+        if logbook.save_if_due(number, state) == "stop":
+            break
+    return logbook.close(state)
+
+
 # Flags, saving and logging. The algorithm ends here.
 
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
+# SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
+FIRST_RELEASE, SEAL = "c158d5a23bc63d3862694b66f24b36a26f294ce515c8f9e7cb3c0268f57ad05e", "37ee8bd16c986e9c"
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         sys.exit(f"error: {message}")
 
 
+def say(text: str, stream: int = 1) -> None:
+    """Like print, but output that is closed, full or not being read holds nothing up."""
+    with contextlib.suppress(OSError):
+        if select.select([], [stream], [], 1)[1]:
+            os.write(stream, os.fsencode(text + "\n"))
+
+
 def parse_args(argv: list[str]) -> Args:
-    # wandb sweeps write --track=True and --anneal_lr=False.
+    # wandb sweeps write --track=True, --anneal_lr=False and --cards_per_rank=[3, 2, 1].
     argv = [re.sub(r"^--([\w-]+)=False$", r"--no-\1", re.sub(r"^(--[\w-]+)=True$", r"\1", word)) for word in argv]
-    mini = re.search(r"(^| )--preset[ =]mini\b", " ".join(argv))
-    args = tyro.cli(Args, args=argv, default=Args(**MINI) if mini else Args())
+    argv = [x for w in argv for x in (re.findall(r"[^][=, ]+", w) if re.match(r"--cards.per.rank=\[", w) else [w])]
+    presets = re.findall(rf"(?:^| )--preset[ =]({'|'.join(PRESETS)})\b", " ".join(argv))
+    args = tyro.cli(Args, args=argv, default=Args(*presets[-1:]))
     if args.hand_size is None:
         args = replace(args, hand_size=5 if args.num_players < 4 else 4)
 
-    counts = ["num_envs", "num_steps", "update_epochs", "num_minibatches", "hidden_size", "eval_every"]
-    limits: dict[str, tuple[float, float]] = dict.fromkeys([*counts, "games_per_pass", *GAME], (1, 10**9))
+    limits: dict[str, tuple[float, float]] = dict.fromkeys([*GAME, "update_epochs"], (1, 1000))
+    limits |= dict.fromkeys(["num_envs", "num_steps", "num_minibatches"], (1, 2**20))
     limits |= dict.fromkeys([*COEFS, "save_minutes", "num_snapshots"], (0, 10**9))
     limits |= dict(gamma=(0, 1), gae_lambda=(0, 1), num_players=(2, 5), num_colors=(1, 6), seed=(0, 2**32 - 1))
     limits |= dict(clip_coef=(1e-9, 10**9), max_grad_norm=(1e-9, 10**9), total_timesteps=(1, 1e18))
+    limits |= dict(hidden_size=(1, 2**14), eval_every=(1, 10**9), games_per_pass=(1, 10**9), bomb_warmup=(0, 1e18))
     for name, (low, high) in limits.items():
         value = getattr(args, name)
         valid = value is None or all(low <= x <= high for x in np.ravel(value))
@@ -532,20 +606,23 @@ def parse_args(argv: list[str]) -> Args:
 def describe(args: Args) -> dict[str, Any]:
     """What every saved file says of its run."""
     flags = json.loads(json.dumps(asdict(args)))
-    settings = {name: value for name, value in flags.items() if name not in NOT_SETTINGS}
-    digest = hashlib.sha256(json.dumps([SCRIPT, settings], sort_keys=True).encode()).hexdigest()[:8]
+    unused = [field.name for field in fields(args) if field.kw_only and getattr(args, field.name) == field.default]
+    settings = {name: value for name, value in flags.items() if name not in NOT_SETTINGS + unused}
+    texts = json.dumps([SCRIPT, settings], sort_keys=True), SOURCE, SOURCE.replace(SEAL, "")
+    digest, source_hash, seal = (hashlib.sha256(text.encode()).hexdigest() for text in texts)
     size = f"{args.num_players}p{args.num_colors}c_w{args.hidden_size}"
-    group = f"{args.exp_name}_{size}_ent{args.ent_coef:g}_lam{args.gae_lambda:g}_{digest}"
+    group = f"{args.exp_name}_{size}_ent{args.ent_coef:g}_lam{args.gae_lambda:g}_{digest[:8]}"
     meta = dict(format=FORMAT, script=SCRIPT, args=flags, settings=settings, game={name: flags[name] for name in GAME})
     meta |= dict(group=group, versions={name: version(name) for name in ("jax", "flax", "optax", "jaxmarl")})
-    return meta | dict(source=SOURCE, source_hash=hashlib.sha256(SOURCE.encode()).hexdigest())
+    lineage = FIRST_RELEASE if seal.startswith(SEAL) else source_hash
+    return meta | dict(source=SOURCE, source_hash=source_hash, lineage=lineage)
 
 
-def flatten(tree: Any) -> dict[str, Any]:
+def flatten(tree: object) -> dict[str, Array]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def save(path: Path, tree: Any, meta: dict[str, Any]) -> None:
+def save(path: Path, tree: object, meta: dict[str, Any]) -> None:
     """A crash at any instant leaves the old file or the new one."""
     tensors = {name: np.asarray(x, order="C") for name, x in flatten(tree).items()}
     path.parent.mkdir(exist_ok=True)
@@ -556,8 +633,15 @@ def save(path: Path, tree: Any, meta: dict[str, Any]) -> None:
     os.replace(file.name, path)
 
 
+def restore(path: Path, like: TrainState) -> TrainState:
+    saved, wanted = safetensors.numpy.load_file(path), flatten(like)
+    differ = sorted({(k, x.shape) for k, x in saved.items()} ^ {(k, x.shape) for k, x in wanted.items()})
+    require(not differ, f"{path} does not fit this script's state, at {differ[:1]}: choose another --run-dir")
+    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
+
+
 @partial(jax.jit, static_argnames="apply")
-def probe(apply: Any, params: Any, carry: Any, obs: Array, legal: Array) -> dict[str, Array]:
+def probe(apply: Callable, params: Params, carry: Carry, obs: Array, legal: Array) -> dict[str, Array]:
     """A few short sequences with the policy's answers, so that a loader can tell that it runs the same network."""
     with jax.default_matmul_precision("highest"):
         _, logits = jax.lax.scan(lambda carry, turn: apply(params, carry, *turn), carry, (obs, legal))
@@ -567,22 +651,27 @@ def probe(apply: Any, params: Any, carry: Any, obs: Array, legal: Array) -> dict
 def last_save(folder: Path, args: Args, meta: dict[str, Any]) -> dict[str, Any] | None:
     """The metadata of the save to resume from. Exits if the folder is not this run's, or if the run is finished."""
     saves, elsewhere = {}, "choose another --run-dir"
-    for path in sorted({folder / "policy.safetensors", folder / "resume.safetensors"} & set(folder.glob("*"))):
+    for path in [*folder.glob("resume.safetensors"), *folder.glob("policy.safetensors")]:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 saves[path.stem] = saved = json.loads(file.metadata()["hanabi_xp"])
             require(saved["format"] <= FORMAT, f"{path} has a newer format than this script: upgrade, or {elsewhere}")
         except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+            if saves and isinstance(error, safetensors.SafetensorError):
+                continue  # The resume file is whole, and the policy will be written again from it.
             sys.exit(f"error: {path} is damaged or is no save of a trainer ({error}): restore it, or {elsewhere}")
         require(saved["script"] == SCRIPT, f"{folder} holds a run of {saved['script']}.py: {elsewhere}")
         old, new = describe(Args())["args"] | saved["args"], meta["args"]  # A flag added since was at its default.
-        differ = [f"{flag(k)} {old[k]} (now {new[k]})" for k in ["seed", *meta["settings"]] if old[k] != new[k]]
-        require(not differ, f"{folder} holds a run with {', '.join(differ)}: use those flags, or {elsewhere}")
+        differ = [k for k in new if old[k] != new[k] and (k == "seed" or k not in NOT_SETTINGS)]
+        flags = ", ".join(f"{flag(k)} {old[k]} (now {new[k]})" for k in differ)
+        require(not differ, f"{folder} holds a run with {flags}: use those flags, or {elsewhere}")
     if latest := saves.get("resume") or saves.get("policy"):
         edited = f"{SCRIPT}.py was edited since {folder} was saved: pass --resume-anyway to go on, or {elsewhere}"
-        require(args.resume_anyway or latest["source_hash"] == meta["source_hash"], edited)
+        require(args.resume_anyway or latest.get("lineage", latest["source_hash"]) == meta["lineage"], edited)
     if saves.get("policy", {}).get("finished"):
         print(f"{folder} is finished: nothing to do.")
+        if args.track and "WANDB_SWEEP_ID" in os.environ and (run := start_wandb(args, folder, saves["policy"])):
+            run.finish()  # The sweep's cell now has the scores.
         sys.exit(0)
     log = folder / "metrics.jsonl"  # A run that died before its first save left one line at most.
     used = saves or (log.exists() and log.read_bytes().count(b"\n") > 1)
@@ -590,132 +679,161 @@ def last_save(folder: Path, args: Args, meta: dict[str, Any]) -> dict[str, Any] 
     return saves.get("resume")
 
 
-def restore(path: Path, like: TrainState) -> TrainState:
-    saved, wanted = safetensors.numpy.load_file(path), flatten(like)
-    differ = sorted({(k, x.shape) for k, x in saved.items()} ^ {(k, x.shape) for k, x in wanted.items()})
-    require(not differ, f"{path} does not fit this script's state, at {differ[:1]}: choose another --run-dir")
-    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
-
-
 def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
+    """-> wandb's run, or None if it will not start. If it is not the run of the last save, it gets the log so far."""
     import wandb
 
-    names = dict(group=meta["group"], name=f"{meta['group']}_seed{args.seed}", job_type=SCRIPT, id=meta["wandb_id"])
-    run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, config=meta["args"], resume="allow", **names)
-    run.define_metric("*", step_metric="global_step")  # With log(step=...), wandb would drop a resumed run's lines.
-    return run
+    names = dict(group=meta["group"], name=f"{meta['group']}_seed{args.seed}", job_type=SCRIPT, config=meta["args"])
+    for run_id in (meta["wandb_id"], uuid.uuid4().hex[:12]):  # The id of a run deleted on the site is refused.
+        try:
+            run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, id=run_id, resume="allow", **names)
+            run.define_metric("*", step_metric="global_step")  # log(step=...) would drop a resumed run's lines.
+            if run.id != meta["wandb_id"] and meta["step"]:
+                for line in (folder / "metrics.jsonl").read_text().splitlines()[: meta["step"] // args.batch_size]:
+                    run.log(json.loads(line))
+            meta["wandb_id"] = run.id
+            return run
+        except Exception as error:
+            say(f"warning: wandb did not start ({error}). metrics.jsonl has every metric.", 2)
 
 
-def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
-    env = make_env(args)
-    state = init_state(env, args)
-    if meta["step"]:
-        state = restore(folder / "resume.safetensors", state)
-        print(f"Resuming from step {meta['step']:,}.", flush=True)
-    eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
-    run_update = update.lower(env, args, state).compile()
-    run_greedy = greedy_return.lower(env, args, state.params, eval_games).compile()
-    initial_carry, apply = make_policy(env, asdict(args))
-    sample = jax.jit(lambda games: (games.obs[:, 0], legal_moves(env, games.state)))
+class Logbook:
+    """A run's metrics and saves, and the signals that ask it to stop."""
 
-    def save_policy(path: Path) -> None:
-        obs, legal = (np.resize(x, (4, 4, x.shape[-1])) for x in sample(state.games))  # [steps, games, ...]
-        save(path, {"params": state.params, "probe": probe(apply, state.params, initial_carry(4), obs, legal)}, meta)
+    def __init__(self, env: HanabiEnv, args: Args, folder: Path, meta: dict[str, Any], run: Any) -> None:
+        self.args, self.folder, self.meta, self.run, self.signal = args, folder, meta, run, 0
+        self.initial_carry, self.apply = make_policy(env, asdict(args))
+        self.sample = jax.jit(lambda games: (games.obs[:, 0], legal_moves(env, games.state)))
+        self.logged_at, self.printed_at, self.saved_at, self.greedy = time.monotonic(), -math.inf, -math.inf, ""
+        self.file = open(folder / "metrics.jsonl", "ab", buffering=0)
+        self.file.truncate(min(meta["log_bytes"], self.file.tell()))  # The updates since the last save are done again.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self.ask_to_stop)
 
-    stops: list[int] = []
-
-    def ask_to_stop(number: int, _: Any) -> None:
-        stops.append(number)
+    def ask_to_stop(self, number: int, _: object) -> None:
+        self.signal = self.signal or number
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.write(2, b"\nSaving after this update. Ctrl-C quits at once.\n")
+        say("\nSaving after this update. Ctrl-C quits at once.", 2)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, ask_to_stop)
+    def log(self, number: int, metrics: dict[str, Array]) -> None:
+        args, step, metrics = self.args, number * self.args.batch_size, jax.device_get(metrics)
+        row = {name: x.item() for name, x in metrics.items() if metrics["charts/episodes"] or "episodic" not in name}
+        broken, kept = [name for name, x in row.items() if not math.isfinite(x)], self.meta["step"] > 0
+        require(not broken, f"{', '.join(broken)} not finite at step {step:,}" + "; the last good save is kept" * kept)
+        self.meta |= dict(step=step, finished=number == args.num_updates)
+        seconds, self.logged_at = time.monotonic() - self.logged_at, time.monotonic()
+        row = {"global_step": step, "charts/SPS": round(args.batch_size / seconds)} | row
+        row["charts/learning_rate"] = at_update(args, number).learning_rate
+        self.file.write(json.dumps(row).encode() + b"\n")
+        try:
+            if self.run:
+                self.run.log(row)
+        except Exception as error:  # A signal to the whole job also ends wandb's own process.
+            self.run = None
+            say(f"warning: wandb has stopped ({error}). metrics.jsonl has every metric.", 2)
+        if "charts/greedy_return" in row:
+            self.greedy = f", greedy {row['charts/greedy_return']:.2f}"
+        if self.logged_at - self.printed_at > 10 or self.meta["finished"]:
+            self.printed_at, left = self.logged_at, timedelta(seconds=round((args.num_updates - number) * seconds))
+            score = f"score {row.get('charts/episodic_return', 0):.2f}{self.greedy}"
+            say(f"step {step:,}: {score}, {row['charts/SPS']:,} steps/s, {left} left")
 
-    start, total, terminal = meta["step"] // args.batch_size, args.num_updates, sys.stderr.isatty()
-    bar = tqdm(total=total * args.batch_size, initial=meta["step"], disable=not terminal, unit="step", unit_scale=True)
-    saved_at, printed_at, greedy = -math.inf, -math.inf, ""
-    with bar, open(folder / "metrics.jsonl", "ab") as log:
-        log.truncate(min(meta["log_bytes"], log.tell()))  # The updates since the last save are about to be done again.
-        for done in range(start + 1, total + 1):  # Python integers: the step count outgrows an int32.
-            began = time.monotonic()
-            learning_rate = args.learning_rate * (1 - (done - 1) / total if args.anneal_lr else 1)
-            state, metrics = jax.block_until_ready(run_update(replace(args, learning_rate=learning_rate), state))
-            metrics = jax.device_get(metrics)
-            row = {k: x.item() for k, x in metrics.items() if metrics["charts/episodes"] or "episodic" not in k}
-            meta |= dict(step=done * args.batch_size, finished=done == total)
-            broken = [name for name, x in row.items() if not math.isfinite(x)]
-            require(not broken, f"{', '.join(broken)} not finite at step {meta['step']:,}; the last good save is kept")
-            speed = args.batch_size / (time.monotonic() - began)
-            row = {"global_step": meta["step"], "charts/SPS": round(speed), "charts/learning_rate": learning_rate} | row
-            if done % args.eval_every == 0 or done == total:
-                row["charts/greedy_return"] = run_greedy(args, state.params, eval_games).item()
-                greedy = f", greedy {row['charts/greedy_return']:.2f}"
-            log.write(json.dumps(row).encode() + b"\n")
-            log.flush()
-            if run:
-                run.log(row)
+    def save_policy(self, name: str, state: TrainState) -> None:
+        obs, legal = (np.resize(x, (4, 4, x.shape[-1])) for x in self.sample(state.games))  # [steps, games, ...]
+        answers = probe(self.apply, state.params, self.initial_carry(4), obs, legal)
+        save(self.folder / f"{name}.safetensors", {"params": state.params, "probe": answers}, self.meta)
 
-            bar.set_postfix_str(score := f"score {row.get('charts/episodic_return', 0):.2f}{greedy}", refresh=False)
-            bar.update(args.batch_size)
-            if not terminal and (time.monotonic() - printed_at > 10 or done == total):
-                left, printed_at = tqdm.format_interval((total - done) * args.batch_size / speed), time.monotonic()
-                print(f"step {meta['step']:,}: {score}, {speed:,.0f} steps/s, {left} left", flush=True)
+    def save_if_due(self, number: int, state: TrainState) -> Literal["stop", "go on"]:
+        args, last = self.args, self.signal or self.meta["finished"]
+        if number * args.num_snapshots % args.num_updates < args.num_snapshots:
+            self.save_policy(f"snapshots/{self.meta['step']}", state)
+        if last or time.monotonic() - self.saved_at >= 60 * args.save_minutes:
+            os.fsync(self.file.fileno())
+            save(self.folder / "resume.safetensors", state, self.meta | {"log_bytes": self.file.tell()})
+            if not last:
+                self.save_policy("policy", state)
+            self.saved_at = time.monotonic()
+        return "stop" if last else "go on"
 
-            if done * args.num_snapshots // total > (done - 1) * args.num_snapshots // total:
-                save_policy(folder / "snapshots" / f"{meta['step']}.safetensors")
-            stopping = bool(stops) and done < total
-            if stopping or done == total or time.monotonic() - saved_at >= 60 * args.save_minutes:
-                os.fsync(log.fileno())
-                save(folder / "resume.safetensors", state, meta | {"log_bytes": log.tell()})
-                if done < total:
-                    save_policy(folder / "policy.safetensors")
-                saved_at = time.monotonic()
-            if stopping:
-                bar.write(f"Stopped and saved at step {meta['step']:,}. The same command resumes.", sys.stderr)
-                return 128 + stops[0]
-    save_policy(folder / "policy.safetensors")  # This marks the run as finished, so it comes last.
-    print(f"Finished: {folder / 'policy.safetensors'}")
-    return 0
+    def close(self, state: TrainState) -> int:
+        self.file.close()
+        self.save_policy("policy", state)  # This marks a run as finished, so it comes last.
+        if self.meta["finished"]:
+            say(f"Finished: {self.folder / 'policy.safetensors'}")
+            return 0
+        say(f"Stopped and saved at step {self.meta['step']:,}. The same command resumes.", 2)
+        return 128 + self.signal
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the first update there is nothing to save.
     args = parse_args(sys.argv[1:])
-    meta = describe(args)
+    meta, run, code = describe(args), None, 1
     folder = Path(args.run_dir or f"runs/{meta['group']}/seed{args.seed}")
     if args.track:
         import wandb
 
         try:
-            wandb.login()
+            wandb.login(verify=False)
         except wandb.Error as error:
             sys.exit(f"error: --track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline. wandb says: {error}")
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
+    jax.config.update("jax_compilation_cache_dir", jax.config.values["jax_compilation_cache_dir"] or str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    smaller = "lower --num-envs, --num-steps, --hidden-size or --games-per-pass"
     try:
         last_save(folder, args, meta)  # once before anything is written, and again when the folder is ours
+        if jax.default_backend() == "cpu":  # which would swap or be killed, where a GPU reports that it is full
+            cards = args.num_steps * args.num_players**2 * (args.hand_size or 0)  # in a game's rollout, and its deck
+            cards += args.num_colors * sum(args.cards_per_rank)
+            need = 8 * args.num_envs * cards * args.num_colors * len(args.cards_per_rank) + 64 * args.hidden_size**2
+            fits = need < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            require(fits, f"this run needs about {need / 1e9:,.0f} GB or more, which this machine lacks: {smaller}")
+            if args.total_timesteps * (args.hidden_size + 64) ** 2 > 5e13:  # A CPU does 1e13 to 5e13 a day.
+                say("This will take days or more on a CPU. Use a GPU, or try --preset laptop.", 2)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock", timeout=0):
-            saved = last_save(folder, args, meta)
             fresh = dict(step=0, finished=False, log_bytes=0, wandb_id=uuid.uuid4().hex[:12])
-            meta |= {name: saved[name] for name in fresh} if saved else fresh
-            print(f"Training in {folder} on {jax.devices()[0].device_kind}.", flush=True)
-            work = (args.total_timesteps - meta["step"]) * (args.hidden_size + 64) ** 2  # a CPU does 1e13 to 5e13 a day
-            if jax.default_backend() == "cpu" and work > 5e13:
-                print("This will take days or more on a CPU. Use a GPU, or try --preset mini.", file=sys.stderr)
-            with start_wandb(args, folder, meta) if args.track else contextlib.nullcontext() as run:
-                code = train(args, folder, meta, run)
+            saved = last_save(folder, args, meta) or fresh
+            meta |= {name: saved[name] for name in fresh}
+            resuming = f" Resuming from step {meta['step']:,}." * (meta["step"] > 0)
+            say(f"Training in {folder} on {jax.devices()[0].device_kind}.{resuming}")
+            run = start_wandb(args, folder, meta) if args.track else None
+            code = train(args, folder, meta, run)
     except filelock.Timeout:
         sys.exit(f"error: another process is training in {folder}: wait for it, or choose another --run-dir")
     except jax.errors.JaxRuntimeError as error:
-        require("RESOURCE_EXHAUSTED" not in str(error), "out of memory: lower --games-per-pass or --num-envs")
+        require(not re.search("(?i)resource.exhausted|out of memory", str(error)), f"out of memory: {smaller}")
         raise
     except OSError as error:
         sys.exit(f"error: cannot use --run-dir {folder} ({error}). Any earlier save is intact: mend that and run again")
+    finally:
+        with contextlib.suppress(Exception):  # wandb may be gone
+            if run and code > 128:
+                run.mark_preempting()  # A wandb sweep then takes the run up again.
+            if run:
+                run.finish(code)
     sys.exit(code)
+
+
+# Names that earlier programs import. Nothing above uses them, and a copy can drop them.
+
+
+def product_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    return jax.vjp(product, *inputs)[1](grad)
+
+
+def fast_lstm_layer(*inputs: Any) -> tuple[tuple[Array, ...], Array]:
+    return lstm_layer(*inputs)[0]
+
+
+def layer_forward(kernel: Array, first: Array, carry: tuple[Array, ...], gates: Array) -> tuple[Any, Callable]:
+    return jax.vjp(lambda *x: fast_lstm_layer(x[0], first, x[2], x[3]), kernel, None, carry, gates)
+
+
+def layer_backward(saved: Callable, grad: Any) -> tuple[Array, None, tuple[Array, ...], Array]:
+    return saved(grad)
 
 
 if __name__ == "__main__":
