@@ -5,13 +5,12 @@ Past a threshold of the entropy coefficient all seeds learn the same policy, so 
     python reinforce_toys.py
 """
 
-import codecs
 import csv
 import json
-import math
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -63,21 +62,24 @@ class Args:
 
 # The games
 
+Table = np.ndarray | Array
+Theta = list[Array] | Array  # a table of logits for each player, or two parameters for both
+
 
 class Game(NamedTuple):
     """Chance picks a state uniformly, Alice moves, then Bob. In a matrix game Bob sees nothing of her move."""
 
-    alice_sees: Any  # [states]
-    bob_sees: Any  # [states, Alice's actions]
-    bob_moves: Any  # [states, Alice's actions], 0 where her move ends the game
-    alice_reward: Any  # [states, Alice's actions]
-    bob_reward: Any  # [states, Alice's actions, Bob's actions]
+    alice_sees: Table  # [states]
+    bob_sees: Table  # [states, Alice's actions]
+    bob_moves: Table  # [states, Alice's actions], 0 where her move ends the game
+    alice_reward: Table  # [states, Alice's actions]
+    bob_reward: Table  # [states, Alice's actions, Bob's actions]
 
 
 PAYOFFS = {"matrix": [[2, -2, 1], [-2, 2, 1], [1, 1, 1]], "diagonal": [[3, 0, 0], [0, 3, 0], [0, 0, 2]]}
 
 
-def matrix_game(payoffs: Any) -> Game:
+def matrix_game(payoffs: Sequence | np.ndarray) -> Game:
     nothing = np.zeros((1, len(payoffs)), int)
     return Game(np.zeros(1, int), nothing, nothing + 1.0, nothing + 0.0, np.array([payoffs], float))
 
@@ -96,7 +98,7 @@ def other_play(game: Game) -> Game:
     return Game(np.concatenate(sights), *(np.concatenate([x, x[:, swap]] * 2) for x in game[1:]))
 
 
-def expected_return(game: Game, alice: Any, bob: Any) -> Any:
+def expected_return(game: Game, alice: Table, bob: Table) -> Table:
     """alice and bob are [..., observations, actions], in numpy or JAX."""
     action_value = game.alice_reward + (bob[..., game.bob_sees, :] * game.bob_reward).sum(-1)
     return (alice[..., game.alice_sees, :] * action_value).sum(-1).mean(-1)
@@ -105,22 +107,24 @@ def expected_return(game: Game, alice: Any, bob: Any) -> Any:
 # Learning
 
 
-def log_policies(theta: Any) -> list[Array]:
+def log_policies(theta: Theta) -> list[Array]:
     """A table of logits for each player (5), or Figure 1's two parameters for both."""
     tables = theta if isinstance(theta, list) else [jnp.array([[theta[0], -theta[0], theta[1]]])] * 2
     return [jax.nn.log_softmax(table) for table in tables]
 
 
-def exact_objective(theta: Any, game: Game, alpha: Any) -> Array:
+def exact_objective(theta: Theta, game: Game, alpha: Array | float) -> Array:
     """Its gradient is (3). Unlike (4), it gives Alice no credit for leading Bob to where his entropy is high."""
     alice, bob = (jnp.exp(log_probs) for log_probs in log_policies(theta))
     alice_entropy, bob_entropy = (-(jnp.exp(log_probs) * log_probs).sum(-1) for log_probs in log_policies(theta))
     visits = jax.lax.stop_gradient(alice[game.alice_sees] * game.bob_moves)
     entropy = alice_entropy[game.alice_sees] + (visits * bob_entropy[game.bob_sees]).sum(-1)
-    return expected_return(game, alice, bob) + alpha * entropy.mean()
+    return alpha * entropy.mean() + expected_return(game, alice, bob)
 
 
-def sampled_objective(theta: Any, game: Game, alpha: Any, baselines: Any, luck: Array) -> tuple[Array, Any]:
+def sampled_objective(
+    theta: Theta, game: Game, alpha: Array | float, baselines: list[Array], luck: Array
+) -> tuple[Array, list[Array]]:
     """Its gradient estimates (3) from episodes; luck is uniform, [3, episodes]. Also -> the baselines' mean errors."""
 
     def sample(log_probs: Array, luck: Array) -> Array:
@@ -173,7 +177,7 @@ def reward_scale(game: Game) -> float:
     return float(np.ptp(game.alice_reward[..., None] + game.bob_reward) / 2) or 1.0
 
 
-def train(game: Game, alphas: Any, args: Args, shared: bool = False) -> list[np.ndarray]:
+def train(game: Game, alphas: Sequence[float] | np.ndarray, args: Args, shared: bool = False) -> list[np.ndarray]:
     """-> Alice's and Bob's probabilities, each [alphas, seeds, observations, actions]."""
     game = other_play(game) if args.other_play else game
     # In units of the payoffs' range, and without their offset, one step size serves every game.
@@ -182,7 +186,9 @@ def train(game: Game, alphas: Any, args: Args, shared: bool = False) -> list[np.
     _, alice_actions, bob_actions = game.bob_reward.shape
     shapes = (int(game.alice_sees.max()) + 1, alice_actions), (int(game.bob_sees.max()) + 1, bob_actions)
     # A coefficient's seeds depend on its value, not on which others are trained beside it.
-    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(args.seed)))(np.float32(alphas).view(np.uint32))
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(args.seed)))(
+        np.array(alphas, np.float32).view(np.uint32)
+    )
     keys = jax.vmap(partial(jax.random.split, num=args.num_seeds))(keys)
     updates, episodes = (30_000, 0) if args.exact else (6000, args.num_episodes)
     policies = ascend(game, np.array(alphas) / scale, keys, shapes, shared, args.num_updates or updates, episodes)
@@ -209,7 +215,7 @@ def cross_play(game: Game, alice: np.ndarray, bob: np.ndarray) -> np.ndarray:
     return np.array([expected_return(game, one, greedy(bob)) for one in greedy(alice)])
 
 
-def sweep(name: str, game: Game, alphas: Any, args: Args, shared: bool = False) -> Sweep:
+def sweep(name: str, game: Game, alphas: Sequence[float] | np.ndarray, args: Args, shared: bool = False) -> Sweep:
     policies, rows = train(game, alphas, args, shared), []
     for alpha, alice, bob in zip(alphas, *policies, strict=True):
         scores, own = cross_play(game, alice, bob), np.eye(len(alice), dtype=bool)
@@ -352,6 +358,7 @@ def figure3(pets: list[Sweep]) -> Figure:
 
 MAX_ACTIONS = 32
 NUMBER = re.compile(r"[+-]?(\.?\d[\d.,]*(e[+-]?\d+)?|nan|inf(inity)?|∞)", re.IGNORECASE)
+SUMMARY = re.compile(r"((grand|row|col|column)[ _])?(totals?|sum|summe|mean|average|avg):?", re.IGNORECASE)
 
 
 def require(condition: Any, message: str) -> None:
@@ -362,13 +369,9 @@ def require(condition: Any, message: str) -> None:
 def read_cells(path: Path) -> tuple[dict[int, list[str]], str]:
     """-> ({line number: cells}, separator). Of the separators, the last row shows which is used."""
     require(path.stat().st_size < 2**20, f"{path} is too large for a matrix of at most {MAX_ACTIONS} x {MAX_ACTIONS}")
-    raw = path.read_bytes()
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", "replace")
+    text = (raw := path.read_bytes()).decode(json.detect_encoding(raw), "surrogateescape")
     require("\0" not in text, f"{path} is not a text file: save it as CSV")
-    text = text.translate(str.maketrans("\u2212\u2013\u00a0\u202f", "--  ", "\u200b\ufeff\x1a"))
+    text = text.translate(str.maketrans("\u2212\u2013\udc96\u00a0\u202f\udca0", "---   ", "\u200b\ufeff\x1a"))
     lines = {
         n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"') and not re.match(r"\s*# ", line)
     }
@@ -405,7 +408,9 @@ def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict
         wordy &= words(cells) > label_words or words(below) == len(below)
         if words(cells) < len(cells) and not (wordy and words(cells[:1]) and len(cells) != len(rows[max(rows)])):
             break
-        heading = rows.pop(min(rows))
+        heading = rows.pop(n := min(rows))
+        summary = len(cells) >= len(below) - words(below) > 1 and SUMMARY.fullmatch(cells[-1])
+        require(not summary, f"{path}, line {n}: is {cells[-1]!r} an action? Remove the column, or rename it")
     if separator == " " and label_words:  # A label of several words is one cell.
         for n, cells in rows.items():
             start = next((i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell)), 0)
@@ -422,7 +427,7 @@ def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict
         return {line: cells[1:] for line, cells in rows.items() if line != n}
     if (labelled and words(left[:1])) or (len(heading) >= len(top) and not heading[0] and all(heading[1 : len(top)])):
         require(len(set(left)) == len(left), f"{path}, line {n}: row labels repeat: separate the cells with commas")
-        summary = left[-1].lower().strip(":") in ("total", "totals", "sum", "mean", "average")
+        summary = SUMMARY.fullmatch(left[-1])
         require(not summary, f"{path}, line {max(rows)}: is {left[-1]!r} an action? Remove the row, or rename it")
         rows = {line: cells[1:] for line, cells in rows.items()}
     elif len(rows) == len(top) - 1 > 2 or (heading and len(rows) == len(top) - 1 > 1):
@@ -439,26 +444,26 @@ def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict
 def read_payoffs(path: Path) -> np.ndarray:
     rows, separator = read_cells(path)
     rows = strip_labels(path, rows, separator)
-    every = [cell for cells in rows.values() for cell in cells]
+    first, every = min(rows), [cell for cells in rows.values() for cell in cells]
     grouped = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Is 1,000 one or a thousand?
     marks = {mark for cell in every for mark in ".," if mark in cell and not grouped.fullmatch(cell)}
-    decimal = min(marks) if marks else "," if separator == ";" else "."
-    first = min(rows)
-    payoffs: list[list[float]] = []
-    for n, cells in rows.items():
+    other_mark = "," if "." in marks and "," not in marks or not marks and separator != ";" else "."
+    for count, (n, cells) in enumerate(rows.items(), 1):
         where, width = f"{path}, line {n}", len(rows[first])
-        require(
-            max(len(payoffs) + 1, len(cells)) <= MAX_ACTIONS, f"{where}: more than {MAX_ACTIONS} actions for a player"
-        )
+        require(max(count, len(cells)) <= MAX_ACTIONS, f"{where}: more than {MAX_ACTIONS} actions for a player")
         for cell in cells:
             require(NUMBER.fullmatch(cell), f"{where}: {cell[:40]!r} is not a number")
-            plain = {".": ",", ",": "."}[decimal] not in cell and cell.count(decimal) < 2
+            plain = other_mark not in cell and cell.count(".") + cell.count(",") < 2
             require(plain, f"{where}: {cell} is ambiguous: use one decimal mark throughout, and no thousands separator")
-            size = math.inf if "∞" in cell else abs(float(cell.replace(",", ".")))
-            require(size < 1e15, f"{where}: {cell} is not a finite number below 1e15")
+            finite = "∞" not in cell and abs(float(cell.replace(",", "."))) < 1e15
+            require(finite, f"{where}: {cell} is not a finite number below 1e15")
         require(len(cells) == width > 0, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
-        payoffs.append([float(cell.replace(",", ".")) for cell in cells])
-    return np.array(payoffs)
+    # If both players' halves hold the same numbers, as in a common-payoff or symmetric game, they may well be pairs.
+    whole, _, fraction = (sorted(part) for part in zip(*(cell.partition(",") for cell in every), strict=True))
+    require(whole != fraction, f"{path}, line {first}: is {every[0]} a pair? Give one number a cell, with a point")
+    starts = [n for n in rows if n - 1 not in rows and n + 1 in rows]
+    require(len(starts) < 2, f"{path}, line {max(starts, default=0)}: is this a second matrix? Give one, with no gap")
+    return np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in rows.values()])
 
 
 # Flags and output
@@ -474,6 +479,10 @@ def check(args: Args) -> None:
     for name, (low, high) in dict(num_seeds=(1, 2000), num_updates=(1, 10**7), num_episodes=(1, 10**4)).items():
         value = getattr(args, name)
         require(value is None or low <= value <= high, f"--{name.replace('_', '-')} must be from {low} to {high:,}")
+    episodes = args.num_seeds * (len(args.ent_coefs) or 12) * max(args.num_episodes * (not args.exact), 16)
+    sizes = "--num-seeds x --num-episodes x the number of --ent-coefs"
+    require(episodes <= 2e6, f"{sizes} is {episodes:,}, and at most 2,000,000 are trained at once")
+    require(len(args.ent_coefs) <= 500, "--ent-coefs takes at most 500 values")
     require(0 <= args.seed < 2**32, f"--seed must be from 0 to {2**32 - 1:,}")
     existing = next(path for path in [args.out, *args.out.absolute().parents] if path.exists())
     require(existing.is_dir() and os.access(existing, os.W_OK), f"--out: {existing} is not a folder you can write to")
@@ -481,7 +490,7 @@ def check(args: Args) -> None:
         import wandb
 
         try:
-            wandb.login()
+            wandb.login(verify=False)
         except wandb.Error as error:
             sys.exit(f"error: --track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline. wandb says: {error}")
 
@@ -535,7 +544,7 @@ def main() -> None:
             run(replace(args, ent_coefs=tuple(dict.fromkeys(args.ent_coefs))))
     except OSError as error:
         sys.exit(f"error: cannot use {error.filename or args.out}: {error.strerror}")
-    except csv.Error as error:
+    except (csv.Error, UnicodeError) as error:
         sys.exit(f"error: {args.payoffs} is not a table ({error})")
 
 
