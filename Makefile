@@ -3,11 +3,11 @@ BIN := .venv/bin
 # pip compiles nothing below, so Python has to keep the little bytecode that it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow bench bench-eval
+.PHONY: install demo test test-slow seal bench bench-eval
 
 install: .venv/installed
 
-.venv/installed: requirements.txt
+.venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -q -r requirements.txt
 	touch $@
@@ -17,7 +17,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python xp_sweep.py demo
+	$(BIN)/python xp_sweep.py laptop
 
 test: .venv/installed-dev
 	$(BIN)/ruff check
@@ -27,6 +27,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+seal: .venv/installed-dev
+	$(BIN)/python -m tests.seal
 
 bench: install
 	$(BIN)/python -m benchmarks.training $(FLAGS)

@@ -35,16 +35,22 @@ def flops_per_step(trainer: Any, args: Any, params: Any) -> int:
     total = 0
     for name, weight in trainer.flatten(params).items():
         if weight.ndim == 2:
-            rows = 1 if name.startswith("actor") else args.num_players
+            rows = 1 if name.startswith("actor") or getattr(args, "mover_only", False) else args.num_players
             products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
             total += 2 * weight.size * rows * (1 + products * args.update_epochs)
     return total
 
 
-def new_process() -> ProcessPoolExecutor:
+def keep_to_one_core() -> None:
+    """As a sweep runs it. This comes before JAX starts its threads."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+def new_process(one_core: bool = False) -> ProcessPoolExecutor:
     """A process of its own gives a contestant its own peak memory and a cold compiler."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_to_one_core if one_core else None)
 
 
 def timed(function: Callable[..., Any], *inputs: Any) -> tuple[float, Any]:

@@ -1,12 +1,14 @@
-"""How often xp_eval's 95% intervals hold the truth, on simulated two-player seeds: `python -m benchmarks.coverage`."""
+"""How often xp_eval's 95% intervals hold the truth, on simulated seeds: `python -m benchmarks.coverage`."""
 
-from itertools import product
+from itertools import combinations
 
 import numpy as np
 
 from benchmarks.common import print_head, print_row
-from xp_play import BLOCKS
-from xp_stats import summarise
+from hanabi_xp.evaluation.groups import cross_tables
+from hanabi_xp.evaluation.play import BLOCKS
+from hanabi_xp.evaluation.schema import Played, Summary
+from hanabi_xp.evaluation.stats import summarise
 
 # For each world: the spread of seeds' skill, of pairs' fit and of the deals' luck; the rarer convention's share.
 WORLDS = {
@@ -19,27 +21,30 @@ WORLDS = {
 SP, COST = 20, 10  # the mean self-play score, and what a clash of conventions costs
 
 
-def coverage(world: str, seeds: int, trials: int) -> np.ndarray:
+def holds(summary: Summary | None, truth: float) -> bool:
+    assert summary and summary["ci95"], "an interval needs more seeds than players"
+    return summary["ci95"][0] <= truth <= summary["ci95"][1]
+
+
+def coverage(world: str, seeds: int, trials: int, players: int = 2, max_seatings: int | None = None) -> np.ndarray:
     """-> the shares of trials in which the intervals hold the true XP, and the true gap."""
     (skill, fit, luck, rare), rng, hits = WORLDS[world], np.random.default_rng(0), []
-    gap = COST * 2 * rare * (1 - rare)
-    for _ in range(trials):
+    gap = COST * (1 - rare**players - (1 - rare) ** players)
+    for trial in range(trials):
         ability, convention = rng.normal(0, skill, seeds), rng.random(seeds) < rare
         noise, deals = rng.normal(0, fit, (seeds, seeds)), rng.normal(0, luck * BLOCKS**0.5, BLOCKS)
-        scores = (
-            SP + (ability + ability[:, None]) / 2 + (noise + noise.T) / 2 - COST * (convention != convention[:, None])
-        )
-        played = {
-            seats: dict(mean=scores[seats] + deals.mean(), blocks=scores[seats] + deals, perfect=0, bombed=0)
-            for seats in product(range(seeds), repeat=2)
-        }
-        summary = summarise(range(seeds), 2, played)
-        (xp_low, xp_high), (gap_low, gap_high) = summary["xp"]["ci95"], summary["gap"]["ci95"]
-        hits.append([xp_low <= SP - gap <= xp_high, gap_low <= gap <= gap_high])
+        together, played = cross_tables(range(seeds), players, max_seatings, trial), {}
+        for seats in [*together, *((seed,) * players for seed in range(seeds))]:
+            fits = [(noise[one, other] + noise[other, one]) / 2 for one, other in combinations(seats, 2)]
+            score = SP + ability[[*seats]].mean() + np.mean(fits) - COST * (len(set(convention[[*seats]])) > 1)
+            played[seats] = Played(mean=score + deals.mean(), blocks=list(score + deals), sem=0, perfect=0, bombed=0)
+        summary = summarise(range(seeds), players, played, together)
+        hits.append([holds(summary["xp"], SP - gap), holds(summary["gap"], gap)])
     return np.mean(hits, 0)
 
 
 if __name__ == "__main__":
-    print_head("world (XP / gap)", "4 seeds", "5 seeds", "10 seeds")
+    print_head("world (XP / gap)", "4 seeds", "10 seeds", "10 seeds, 20 seatings", "5 players, 12 seeds, 120 seatings")
     for name in WORLDS:
-        print_row(name, *("{:.0%} / {:.0%}".format(*coverage(name, seeds, 1000)) for seeds in (4, 5, 10)))
+        studies = (4, 1000, 2, None), (10, 1000, 2, None), (10, 1000, 2, 20), (12, 1000, 5, 120)
+        print_row(name, *("{:.0%} / {:.0%}".format(*coverage(name, *study)) for study in studies))

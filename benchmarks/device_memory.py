@@ -11,8 +11,8 @@ import jax
 import numpy as np
 import tyro
 
-import xp_play
 from benchmarks.common import LEARNERS, flops_per_step, hardware, load, print_head, print_row
+from hanabi_xp.evaluation import play
 
 
 def gigabytes(function: Any, *inputs: Any) -> float:
@@ -27,8 +27,8 @@ def main(num_players: int = 2, dtype: str = "float32") -> None:
     flags = ["--num-players", str(num_players), "--dtype", dtype, "--games-per-pass", "256"]
     trainer, args = load("ff", flags)
     env, games = trainer.make_env(args), np.arange(5000, dtype=np.int32)
-    table = xp_play.deal.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
-    turn = gigabytes(xp_play.advance, env, table, games)
+    table = play.deal.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
+    turn = gigabytes(play.advance, env, table, games)
     for learner in LEARNERS:
         trainer, args = load(learner, flags)
         state = jax.eval_shape(partial(trainer.init_state, env, args))

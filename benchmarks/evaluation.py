@@ -15,11 +15,11 @@ import numpy as np
 import tyro
 
 import xp_eval
-import xp_play
 from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
 from benchmarks.plain import by_seat
 from examples import rule_bot
-from xp_policy import Entry, Policy, make_env, read_checkpoint
+from hanabi_xp.evaluation import play
+from hanabi_xp.evaluation.policy import Entry, Policy, make_env, read_checkpoint
 
 
 def write_policies(run: Path, folder: Path, count: int) -> None:
@@ -56,18 +56,18 @@ def race(players: int, num_games: int) -> None:
     env = load("ff")[0].make_env(load("ff", ["--num-players", str(players)])[1])
     initial_carry, apply = rule_bot.make_policy(env, {})
     bots, moves = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players, []
-    advance = xp_play.advance
+    advance = play.advance
 
     def recording(env: Any, table: Any, action: Any) -> Any:
         moves.append(action)
         return advance(env, table, action)
 
-    with mock.patch.object(xp_play, "advance", recording):
-        score = xp_play.play(env, bots, xp_play.Rules(num_games), num_games)["mean"]
+    with mock.patch.object(play, "advance", recording):
+        score = play.play(env, bots, play.Rules(num_games), num_games)["mean"]
     for learner in ("ff", "lstm"):
         ours, theirs = race_one(env, learner, np.array(moves), score)
         speeds = f"{num_games / ours:,.0f}", f"{num_games / theirs:,.0f}", f"{theirs / ours:.2f}"
-        print_row(learner, players, *speeds, f"{len(moves)} of {xp_play.longest_game(env)}")
+        print_row(learner, players, *speeds, f"{len(moves)} of {play.longest_game(env)}")
 
 
 def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndarray:
@@ -82,15 +82,15 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
 
     seats, advance = (
         [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents,
-        xp_play.advance,
+        play.advance,
     )
 
     def ours() -> float:
         script = iter(moves)
-        with mock.patch.object(xp_play, "advance", lambda env, table, _: advance(env, table, next(script))):
-            return xp_play.play(env, seats, xp_play.Rules(count), count)["mean"]
+        with mock.patch.object(play, "advance", lambda env, table, _: advance(env, table, next(script))):
+            return play.play(env, seats, play.Rules(count), count)["mean"]
 
-    def plain(weights: Any, table: xp_play.Table, moves: Any) -> Any:
+    def plain(weights: Any, table: play.Table, moves: Any) -> Any:
         def turn(loop: Any, move: Any) -> tuple[Any, Any]:
             obs, state, carry, alive, score = loop
             legal = by_seat(env, jax.vmap(env.get_legal_moves)(state)).reshape(count * env.num_agents, -1) > 0
@@ -109,10 +109,10 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
         end, chosen = jax.lax.scan(turn, start, moves)
         return end[4].mean(), chosen
 
-    table, _ = xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), True)
-    inputs = weights, table, np.resize(moves, (xp_play.longest_game(env), count))
+    table, _ = play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), True)
+    inputs = weights, table, np.resize(moves, (play.longest_game(env), count))
     compiled = jax.jit(plain).lower(*inputs).compile()
-    xp_play.play(env, seats, xp_play.Rules(count), count)  # compiles ours
+    play.play(env, seats, play.Rules(count), count)  # compiles ours
     laps = [(timed(ours), timed(compiled, *inputs)) for _ in range(3)]
     np.testing.assert_allclose([laps[0][0][1], laps[0][1][1][0]], score, rtol=1e-5)
     return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)

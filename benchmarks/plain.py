@@ -1,7 +1,7 @@
 """The same PPO written the obvious way: the baseline for speed, and the tests' reference for the loss and gradients.
 
 Stock flax cells, float32, JaxMARL's auto-resetting `step`, every seat through every layer with a mask for those who
-wait, and a whole minibatch in one pass.
+wait, and a whole minibatch in one pass. With --card-features it gets the trainers' own, once for each seat and turn.
 """
 
 from functools import partial
@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+
+from ippo_ff import card_features
 
 
 class Inputs(NamedTuple):
@@ -43,6 +45,7 @@ class Network(nn.Module):
     width: int
     num_actions: int
     private: int  # the length of the observation's private prefix
+    obs_size: int | None = None  # where the card features begin
 
     @nn.compact
     def __call__(self, carry: Any, inputs: Inputs) -> tuple[Any, Array, Array]:
@@ -55,7 +58,7 @@ class Network(nn.Module):
         if self.learner == "ff":
             x = mlp(obs.reshape(-1, obs.shape[-1]), "embed", "dense0", "dense1").reshape(*obs.shape[:-1], -1)
         else:
-            x = mlp(obs[..., self.private :] if public_private else obs, "embed")
+            x = mlp(obs[..., self.private : self.obs_size] if public_private else obs, "embed")
             lower, x = Cell(name="lstm0")(carry[0], (x, inputs.first))
             upper, x = Cell(name="lstm1")(carry[1], (x, inputs.first))
             carry = [lower, upper]
@@ -69,7 +72,7 @@ class Network(nn.Module):
 
 def make_network(learner: str, env: Any, args: Any) -> Network:
     private = (env.num_agents - 1) * env.hand_size * env.num_colors * env.num_ranks
-    return Network(learner, args.hidden_size, int(env.num_moves), private)
+    return Network(learner, args.hidden_size, int(env.num_moves), private, int(env.obs_size))
 
 
 def loss(params: Any, network: Any, args: Any, carry: Any, batch: Batch, advantage: Array) -> Array:
@@ -89,13 +92,16 @@ def by_seat(env: Any, per_agent: dict[str, Array]) -> Array:
     return jnp.stack([per_agent[agent] for agent in env.agents], 1)
 
 
-def inputs_of(env: Any, obs: dict[str, Array], state: Any) -> Inputs:
-    return Inputs(by_seat(env, obs), state.player_hands.reshape(*state.player_hands.shape[:2], -1), state.step == 0)
+def inputs_of(env: Any, obs: dict[str, Array], state: Any, features: bool = False) -> Inputs:
+    seen = by_seat(env, obs)
+    seen = jnp.concatenate([seen, card_features(env, seen)], -1) if features else seen
+    return Inputs(seen, state.player_hands.reshape(*state.player_hands.shape[:2], -1), state.step == 0)
 
 
 def make_trainer(learner: str, env: Any, args: Any) -> tuple[Any, Any]:
     """-> (init(key) -> state, update(state) -> state)"""
     network: Any = make_network(learner, env, args)
+    observe = partial(inputs_of, env, features=args.card_features)
     optimiser = optax.chain(optax.clip_by_global_norm(args.max_grad_norm), optax.adam(args.learning_rate, eps=1e-5))
 
     def one_turn(params: Any, carry: Any, inputs: Inputs) -> tuple[Any, Array, Array]:
@@ -107,7 +113,7 @@ def make_trainer(learner: str, env: Any, args: Any) -> tuple[Any, Any]:
         game = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), game)
         zeros = jnp.zeros((args.num_envs, env.num_agents, args.hidden_size))
         carry = () if learner == "ff" else [(zeros, zeros), (zeros, zeros)]
-        params = network.init(key, carry, jax.tree.map(lambda x: x[None], inputs_of(env, obs, game)))["params"]
+        params = network.init(key, carry, jax.tree.map(lambda x: x[None], observe(obs, game)))["params"]
         return params, optimiser.init(params), (obs, game, carry), key
 
     def update(state: Any) -> Any:
@@ -116,7 +122,7 @@ def make_trainer(learner: str, env: Any, args: Any) -> tuple[Any, Any]:
 
         def play(table: Any, key: Array) -> tuple[Any, Any]:
             (obs, game, carry), (action_key, step_key) = table, jax.random.split(key)
-            inputs, legal = inputs_of(env, obs, game), by_seat(env, jax.vmap(env.get_legal_moves)(game))
+            inputs, legal = observe(obs, game), by_seat(env, jax.vmap(env.get_legal_moves)(game))
             carry, logits, value = one_turn(params, carry, inputs)
             log_probs = nn.log_softmax(logits - 1e9 * (1 - legal))
             action = jax.random.categorical(action_key, log_probs)
@@ -133,7 +139,7 @@ def make_trainer(learner: str, env: Any, args: Any) -> tuple[Any, Any]:
             advantage = reward - value + args.gamma * ~done * (next_value + args.gae_lambda * advantage)
             return (advantage, value), advantage
 
-        last = one_turn(params, table[2], inputs_of(env, *table[:2]))[2]
+        last = one_turn(params, table[2], observe(*table[:2]))[2]
         _, advantages = jax.lax.scan(look_back, (0 * last, last), (rewards, dones, batch.value), reverse=True)
 
         def learn(learner: Any, games: Array) -> tuple[Any, None]:

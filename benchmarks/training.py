@@ -1,7 +1,6 @@
 """Training speed beside the plain baseline: `make bench`. The contestants take turns, so drift hits them alike."""
 
 import contextlib
-import re
 import statistics
 from dataclasses import dataclass
 from functools import partial
@@ -20,9 +19,9 @@ from benchmarks.common import (
     peak_gigabytes,
     print_head,
     print_row,
-    system_file,
     timed,
 )
+from hanabi_xp.sweep.local import cpu_has_bfloat16
 
 Learner = Literal["ff", "lstm", "local", "central"]
 
@@ -41,6 +40,8 @@ class Args:
     """the least time that each contestant is timed for"""
     bfloat16: bool | None = None
     """time bfloat16 too; by default where the hardware has it"""
+    laptop: tuple[Learner, ...] = ("ff",)
+    """learners to time on the laptop preset, on one core"""
 
 
 CONTESTANT: dict[str, Any] = {}  # each process holds one
@@ -106,7 +107,7 @@ def matmul_rate(dtype: str) -> float:
 
 def compare(name: str, learner: str, flags: list[str], kinds: list[str], least_seconds: float) -> None:
     with contextlib.ExitStack() as stack:
-        processes = {kind: stack.enter_context(new_process()) for kind in kinds}
+        processes = {kind: stack.enter_context(new_process(one_core="laptop" in flags)) for kind in kinds}
 
         def ask(kind: str, *call: Any) -> Any:
             return processes[kind].submit(*call).result()
@@ -135,10 +136,12 @@ def main() -> None:
         cpu = process.submit(jax.default_backend).result() == "cpu"
         games = args.num_envs or (128 if cpu else 1024)
         print(f"{process.submit(hardware).result()}. Paper size with {games} games at once.")
-    fast_bfloat16 = not cpu or re.search("avx512_bf16|amx_bf16", system_file("cpuinfo"))
+    fast_bfloat16 = not cpu or cpu_has_bfloat16()
     kinds = ["plain", "float32"] + ["bfloat16"] * bool(fast_bfloat16 if args.bfloat16 is None else args.bfloat16)
     titles = "steps/s", "x plain", "compile, s", "peak GB", "share of GFLOP/s", "game / acting / learning"
     print_head("learner", "code", *titles, "hours for 1e10, projected", "updates timed")
+    for learner in args.laptop:
+        compare(f"laptop {learner}", learner, ["--preset", "laptop"], kinds, args.seconds)
     for learner in args.paper:
         compare(f"paper {learner}", learner, ["--num-envs", str(games)], kinds, args.seconds)
     for learner in args.mini:

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -7,9 +8,11 @@ from types import SimpleNamespace
 import jax
 import pytest
 
+import ippo_ff
 import xp_eval
-import xp_policy
 from benchmarks.common import LEARNERS, load
+from hanabi_xp.evaluation.policy import make_env
+from hanabi_xp.sweep.slurm import SIGNALS
 from tests.helpers import TINY
 
 # Nothing leaves this machine, even where a test turns the offline mode off.
@@ -26,8 +29,15 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def ctrl_c_reaches_children():
-    """A script's `make test &` starts with SIGINT ignored, and the processes that we interrupt would inherit that."""
+    """`nohup make test &` starts with signals ignored, and the processes that we interrupt would inherit that."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def children_start_their_own_wandb():
+    """Once a test has used wandb in this process, child processes would share its service."""
+    os.environ.pop("WANDB_SERVICE", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,21 +51,9 @@ def shared_compilations(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
-        envs, real = {}, load("ff")[0].make_env
-
-        def trainer_env(args):
-            game = tuple(getattr(args, name) for name in load("ff")[0].GAME)
-            return envs[game] if game in envs else envs.setdefault(game, real(args))
-
         for learner in LEARNERS:
-            patch.setattr(load(learner)[0], "make_env", trainer_env)
-        evaluator_env = cache(lambda items: xp_policy.make_env(dict(items)))
-        patch.setattr(xp_eval, "make_env", lambda game: evaluator_env(hashable(game)))
+            patch.setattr(load(learner)[0], "make_env", lambda args: make_env(ippo_ff.describe(args)["game"]))
         yield
-
-
-def hashable(game):
-    return tuple((name, tuple(x) if isinstance(x, list) else x) for name, x in sorted(game.items()))
 
 
 @pytest.fixture(scope="session")
@@ -63,7 +61,7 @@ def run():
     """Calls a script's `main` in this process, which saves starting JAX. Returns what it exits with."""
 
     def call(module, *flags):
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+        handlers = {number: signal.getsignal(number) for number in SIGNALS}
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "argv", [module.__name__, *map(str, flags)])
             try:
@@ -99,3 +97,28 @@ def learner_of():
         return SimpleNamespace(name=learner, trainer=trainer, args=args, env=env, network=trainer.Network(env, args))
 
     return make
+
+
+@pytest.fixture
+def at_update(monkeypatch):
+    """Runs an action as ippo_ff.py comes to log the given update. The test fails if it never does."""
+    actions, log = {}, ippo_ff.Logbook.log
+
+    def act_and_log(logbook, number, metrics):
+        actions.pop(number, lambda: None)()
+        log(logbook, number, metrics)
+
+    monkeypatch.setattr(ippo_ff.Logbook, "log", act_and_log)
+    yield actions.__setitem__
+    assert not actions
+
+
+@pytest.fixture
+def evaluate(run, tmp_path):
+    """-> results.json, or the refusal."""
+
+    def call(*flags, out="out"):
+        outcome = run(xp_eval, "--num-games", 50, "--batch-size", 50, "--out", tmp_path / out, *flags)
+        return outcome or json.loads((tmp_path / out / "results.json").read_text())
+
+    return call

@@ -1,4 +1,6 @@
+import importlib.util
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -13,10 +15,35 @@ TINY = "--num-players 3 --num-colors 2 --cards-per-rank 3 2 2 1 --hand-size 2 --
 TINY += "--max-life-tokens 5 --hidden-size 12 --num-envs 8 --num-steps 7 --update-epochs 2 --num-minibatches 2".split()
 TINY += "--games-per-pass 2 --learning-rate 3e-3 --total-timesteps 11200 --eval-every 50".split()
 BATCH, UPDATES = 56, 200
+TRAINERS = ["ippo_ff", "ippo_lstm", "mappo_pp_lstm"]
+BOT = ROOT / "examples" / "rule_bot.py"
 
 
 def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+def imported(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def edited(script, path, *changes):
+    """A user's copy of a trainer, with each (old, new) replaced."""
+    source = (ROOT / f"{script}.py").read_text(encoding="utf-8")
+    for old, new in changes:
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    path.write_text(source, encoding="utf-8")
+    return path
+
+
+def brake(seconds):
+    """An edit that slows each update while a file named `slow` exists."""
+    line = "        logbook.log(number, metrics)\n"
+    return line, f"{line}        time.sleep({seconds} * Path('slow').exists())\n"
 
 
 def read(path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reinforce_toys as toys
-from tests.helpers import ROOT, assert_refusal, wandb_history, wandb_records
+from tests.helpers import ROOT, assert_refusal, slow, wandb_history, wandb_records
 
 ABOUT = pytest.approx
 # (game, reveal reward): [(coefficients, SP, XP)]
@@ -21,14 +21,22 @@ KNOWN = {
 
 
 @cache
-def exact_rows(game, reward):
+def exact_rows(game, reward, seeds=48):
     alphas = tuple(alpha for alphas, _, _ in KNOWN[game, reward] for alpha in alphas)
-    args = toys.Args(ent_coefs=alphas, num_seeds=48, reveal_reward=reward, exact=True)
+    args = toys.Args(ent_coefs=alphas, num_seeds=seeds, reveal_reward=reward, exact=True)
     return {row["ent_coef"]: row for row in toys.built_in(game, args).rows}
 
 
-@pytest.mark.parametrize(("game", "reward"), KNOWN)
-def test_the_expected_update_gives_the_known_scores(game, reward):
+@pytest.mark.parametrize("reward", [-3, -8])
+def test_the_expected_update_gives_the_known_self_play_in_cat_dog(reward):
+    """Its cross-play needs many seeds, and is among the slow tests."""
+    known = {alpha: sp for alphas, sp, _ in KNOWN["catdog", reward] for alpha in alphas}
+    assert {alpha: row["sp"] for alpha, row in exact_rows("catdog", reward, 2).items()} == known
+
+
+@pytest.mark.parametrize("case", [("matrix", -3), ("diagonal", -3), *slow(("catdog", -3), ("catdog", -8))])
+def test_the_expected_update_gives_the_known_scores(case):
+    game, reward = case
     rows = exact_rows(game, reward)
     for alphas, sp, xp in KNOWN[game, reward]:
         for alpha in alphas:
@@ -40,13 +48,8 @@ def test_the_symmetric_policy_of_game_1():
 
 
 def test_bob_breaks_the_symmetry_until_8_1():
-    assert [exact_rows("catdog", -3)[alpha]["bob_breaks_symmetry"] for alpha in (7.5, 7.7, 7.9, 8.1, 16)] == [
-        1,
-        1,
-        1,
-        0,
-        0,
-    ]
+    rows = exact_rows("catdog", -3, 2)
+    assert [rows[alpha]["bob_breaks_symmetry"] for alpha in (7.5, 7.7, 7.9, 8.1, 16)] == [1, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +138,11 @@ def test_payoffs_are_read_as_people_save_them(tmp_path, text):
     assert read(tmp_path, text) == [[2.5, -2, 1], [0, 3, 1000]]
 
 
+def test_decimal_commas_in_every_cell_and_a_windows_minus_are_read(tmp_path):
+    assert read(tmp_path, "1,5 2,5\n0,5 1,5") == [[1.5, 2.5], [0.5, 1.5]]
+    assert read(tmp_path, "é;–1;2\nè;3;4".encode("cp1252")) == [[-1, 2], [3, 4]]
+
+
 def test_the_example_payoffs_are_read():
     assert toys.read_payoffs(ROOT / "examples" / "payoffs.csv").shape == (3, 3)
 
@@ -154,6 +162,14 @@ def test_the_example_payoffs_are_read():
         ("0,1,2\n2,0,0\n0,2,0\n0,0,1", 1),
         ("me,a,b\n1,2,0\n2,0,2", 2),
         ("a,1,2\nb,3,4\nTotal,4,6", 3),
+        ("3,3 0,0\n0,0 2,2", 1),
+        ("3,3;0,5\n5,0;1,1", 1),
+        (',a,b\nx,"2,1","0,0"\ny,"0,0","1,2"', 2),
+        (",a,b,Total\nx,1,2,3\ny,3,4,7", 1),
+        ("Game\na b Sum\nx 1 2 3\ny 3 4 7", 2),
+        ("a,1,2\nb,3,4\nGrand total,4,6", 3),
+        ("1,2\n3,4\n\n5,6\n7,8", 4),
+        ("1 2\n3 4\n# game 2\n5 6\n7 8", 4),
         ("1,1\n" * 33, 33),
         ("1," * 33, 1),
     ],
@@ -165,7 +181,14 @@ def test_a_bad_payoff_file_is_refused_by_line(tmp_path, text, line):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--ent-coefs nan --game matrix", "--num-seeds 0", "--reveal-reward -8", "--other-play --payoffs x"]
+    "flags",
+    [
+        "--ent-coefs nan --game matrix",
+        "--num-seeds 0",
+        "--reveal-reward -8",
+        "--other-play --payoffs x",
+        "--num-seeds 2000 --num-episodes 10000",
+    ],
 )
 def test_a_bad_flag_is_named(run, tmp_path, flags):
     assert_refusal(run(toys, *flags.split(), "--out", tmp_path / "out"), flags.split()[0])

@@ -1,0 +1,5 @@
+import sys
+
+from hanabi_xp.analysis import colors
+
+sys.modules[__name__] = colors

@@ -1,0 +1,5 @@
+import sys
+
+from hanabi_xp import errors
+
+sys.modules[__name__] = errors

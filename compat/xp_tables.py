@@ -1,0 +1,5 @@
+import sys
+
+from hanabi_xp.report import tables
+
+sys.modules[__name__] = tables

@@ -1,0 +1,1 @@
+"""Policies, seatings, play and statistics -> results."""

@@ -1,0 +1,47 @@
+"""Search a folder for policies, and say what the search leaves out."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from hanabi_xp.errors import Refusal, note, unusable
+
+
+def in_order(files: Iterable[Path]) -> list[Path]:
+    """seed2 before seed10."""
+    return sorted(files, key=lambda file: re.sub(r"(?<![.\d])\d+", lambda number: number[0].zfill(20), str(file)))
+
+
+def files_below(root: Path) -> list[Path]:
+    """Through symbolic links, with each real folder once."""
+
+    def refuse(error: OSError) -> None:
+        raise Refusal(f"{unusable(error)}. It may hold runs: make it readable, or name the other runs one by one")
+
+    files, seen = [], set()
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        seen.add(real := Path(folder).resolve())
+        # A link to a folder above would lead out of the root. Real folders go first, so runs keep their own paths.
+        fresh = {(real / name).resolve(): name for name in sorted(folders, key=lambda x: not (real / x).is_symlink())}
+        folders[:] = [name for path, name in fresh.items() if path not in seen and not real.is_relative_to(path)]
+        seen.update(fresh)
+        files += [Path(folder, name) for name in names]
+    return in_order(files)
+
+
+def policies_below(root: Path) -> list[Path]:
+    """The runs' policies, or with no runs the folder's own checkpoints."""
+    files = files_below(root)
+    runs = [file for file in files if file.name == "policy.safetensors"]
+    others = [file for file in files if file.suffix == ".safetensors" and file.stem not in ("policy", "resume")]
+    found = runs or [file for file in others if file.parent == root]
+    if not found:
+        raise Refusal(f"{root} holds no runs: give a folder with a policy.safetensors somewhere below it")
+    begun = {file.parent for file in files if file.name in ("resume.safetensors", "metrics.jsonl", "sweep.json")}
+    left_out = dict.fromkeys(begun - {file.parent for file in found}, "the run has no policy.safetensors")
+    left_out |= {f: "name it to play it" for f in others if f not in found and f.parent.name != "snapshots"}
+    left_out |= {f: "the link leads nowhere" for f in files if not f.exists() and "wandb" not in f.parts}
+    for path in in_order(left_out):
+        note(f"{path} is left out: {left_out[path]}")
+    return found

@@ -1,0 +1,200 @@
+"""Play one seating's games, a batch at a time.
+
+Every game of a batch is on the same turn, so the acting seat is known to Python. The game and each architecture then
+compile once, whoever sits together.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hanabi_xp.checkpoint import GameSize, digest
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.policy import Policy, Tree
+from hanabi_xp.evaluation.schema import Played
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+
+MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
+BLOCKS = 20  # The deals fall into this many blocks, whose spread shows how much of a score is the luck of the deals.
+
+
+class Rules(NamedTuple):
+    """With the seating, these decide a result."""
+
+    num_games: int = 5000
+    seed: int = 0
+    sample: bool = False
+
+
+class Table(NamedTuple):
+    state: State  # JaxMARL's, [games, ...]
+    alive: Array  # [games], as are the next two. JaxMARL goes on scoring a finished game.
+    score: Array
+    bombed: Array
+    obs: list[Array]  # [games, obs_size] for the acting seat, and then for the seats after it if they are watching
+    legal: list[Array]  # [games, num_actions], likewise
+
+
+Spy = Callable[[int, Table, Array, Array], None]
+
+
+def longest_game(env: HanabiEnv) -> int:
+    return int(2 * (env.deck_size - env.num_agents * env.hand_size) + env.max_info_tokens - 1 + env.num_agents)
+
+
+def views(
+    env: HanabiEnv, state: State, previous: State, action: Array, watching: bool
+) -> tuple[list[Array], list[Array]]:
+    # JaxMARL observes for the seats in `agent_range`, so a copy with a shorter range does less work.
+    env, count = copy.copy(env), env.num_agents if watching else 1
+    env.agent_range = (state.step[0] + jnp.arange(count)) % env.num_agents
+    obs, legal = jax.vmap(env.get_obs)(state, previous, action), jax.vmap(env.get_legal_moves)(state)
+    return [obs[agent] for agent in env.agents[:count]], [legal[agent] > 0 for agent in env.agents[:count]]
+
+
+@partial(jax.jit, static_argnames=("env", "watching"))
+def deal(env: HanabiEnv, seed: np.uint32, games: Array, alive: Array, watching: bool) -> tuple[Table, Array]:
+    """A game's deck and its luck (a uniform number for each turn) depend only on the seed and the game's number."""
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.PRNGKey(seed)))(games)
+    # Each completed colour can add a turn, by the hint that it returns.
+    size = env.deck_size + longest_game(env) + env.num_colors
+    draws = jax.vmap(partial(jax.random.uniform, shape=(size,)))(keys)
+    state = jax.vmap(env.reset_game_from_deck)(env.get_full_deck()[draws[:, : env.deck_size].argsort()])
+    state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
+    state = jax.lax.optimization_barrier(state)  # Or the compiler spends seconds folding the opening's constants.
+    zeros = jnp.zeros(len(games), int)
+    table = Table(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
+    return table, draws[:, env.deck_size :].T
+
+
+@partial(jax.jit, static_argnames="env", donate_argnames="table")
+def advance(env: HanabiEnv, table: Table, action: Array) -> Table:
+    state, reward = jax.vmap(env.step_game)(table.state, table.state.step % env.num_agents, action)
+    score, bombed = table.score + jnp.where(table.alive, reward, 0).astype(int), table.alive & state.out_of_lives
+    seen = views(env, state, table.state, action, watching=len(table.obs) > 1)
+    return Table(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
+
+
+@partial(jax.jit, static_argnames="sample")
+def choose(logits: Array, legal: Array, alive: Array, luck: Array, sample: bool) -> tuple[Array, Array]:
+    """The best legal move with ties broken uniformly, or a draw from the policy -> (action, whether any is NaN)."""
+    masked = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
+    gap = masked - masked.max(-1, keepdims=True)
+    weight = jnp.exp(gap) if sample else (gap == 0).astype(float)
+    total = jnp.where(weight > 0, weight.cumsum(-1), 0)
+    action = (total >= (1 - luck[:, None]) * total.max(-1, keepdims=True)).argmax(-1)
+    return action, (jnp.isnan(logits).any(-1) & alive).any()
+
+
+@partial(jax.jit, static_argnames="apply")
+def watch(apply: Callable, *inputs: Tree) -> Tree:
+    """A waiting seat's new memory. The compiler drops the layers that only the logits need."""
+    return apply(*inputs)[0]
+
+
+class Players:
+    """The seats of a batch of games, with their memories."""
+
+    def __init__(self, seats: Sequence[Policy], games: np.ndarray) -> None:
+        self.seats, self.params = seats, [policy.params for policy in seats]
+        self.carries = [policy.initial_carry(len(games)) for policy in seats]
+
+    def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array]) -> Array:
+        """Show a Table's views to the seats -> the acting one's logits."""
+        for offset, view in enumerate(zip(obs, legal, strict=True)):
+            seat = (turn + offset) % len(self.seats)
+            policy, params, carry = self.seats[seat], self.params[seat], self.carries[seat]
+            try:
+                if not offset:
+                    self.carries[seat], logits = policy.apply(params, carry, *view)
+                elif jax.tree.leaves(carry):
+                    self.carries[seat] = watch(policy.apply, params, carry, *view)
+            except Exception as error:  # whatever the user's code raises
+                raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
+        return logits
+
+
+def play_batch(
+    env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray, spy: Spy | None = None
+) -> Table:
+    """Play the numbered games until the last ends. `spy(turn, table, logits, action)` is called before each move."""
+    players = Players(seats, games)
+    watching = bool(jax.tree.leaves(players.carries))
+    table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, watching)
+    for turn, turn_luck in enumerate(np.asarray(luck)):
+        logits = players.think(turn, table.obs, table.legal)
+        action, has_nan = choose(logits, table.legal[0], table.alive, turn_luck, rules.sample)
+        if spy:
+            spy(turn, table, logits, action)
+        table = advance(env, table, action)
+        if has_nan:
+            culprit = seats[turn % len(seats)].entry.path
+            raise Refusal(f"{culprit} returned NaN logits on turn {turn}: mend its apply function")
+        if not np.array(table.alive).any():
+            break
+    return table
+
+
+def batches(count: int, batch_size: int | None) -> Iterator[np.ndarray]:
+    """The games' numbers, in batches of one size. The last may run past `count`."""
+    most = min(batch_size or (1000 if jax.default_backend() == "cpu" else 5000), MAX_BATCH)
+    size = math.ceil(count / math.ceil(count / most))
+    return (np.arange(start, start + size) for start in range(0, count, size))
+
+
+def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> Played:
+    """One seating's score. Memory is that of one batch, however many games there are."""
+    count, best = rules.num_games, env.num_colors * env.num_ranks
+    histogram, blocks, bombed = np.zeros(best + 1), np.zeros((2, min(BLOCKS, count))), 0
+    for games in batches(count, batch_size):
+        table = play_batch(env, seats, rules, games)
+        real = games < count
+        scores = np.asarray(table.score)[real]
+        histogram += np.bincount(scores, minlength=best + 1)
+        blocks += [np.bincount(games[real] % BLOCKS, weights, blocks.shape[1]) for weights in (scores, None)]
+        bombed += int(np.sum(table.bombed))
+    mean = histogram @ np.arange(best + 1) / count
+    variance = histogram @ (np.arange(best + 1) - mean) ** 2 / max(count - 1, 1)
+    sem, perfect = math.sqrt(variance / count), float(histogram[-1] / count)
+    means = (blocks[0] / blocks[1]).tolist()
+    return Played(mean=float(mean), sem=sem, perfect=perfect, bombed=bombed / count, blocks=means)
+
+
+class Cache:
+    """Results by content, a line each, so that an evaluation goes on where it stopped."""
+
+    def __init__(self, path: Path, game: GameSize, rules: Rules) -> None:
+        code = Path(__file__).read_text(encoding="utf-8")
+        self.path, self.results = path, dict[str, Played]()
+        self.context = digest([game, rules, code, jax.default_backend(), version("jax"), version("jaxmarl")])
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            try:
+                self.results.update(json.loads(line))
+            except (ValueError, TypeError):  # cut short by a crash
+                continue
+
+    def play(self, env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None) -> Played:
+        contents = [policy.content for policy in seats]
+        if None in contents:
+            return play(env, seats, rules, batch_size)
+        key = digest([self.context, contents])
+        if key not in self.results:
+            self.results[key] = play(env, seats, rules, batch_size)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with open(self.path, "a") as file:
+                file.write("\n" + json.dumps({key: self.results[key]}))
+        return self.results[key]

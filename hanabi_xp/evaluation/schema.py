@@ -1,0 +1,91 @@
+"""The shape of results.json (docs/evaluate.md), and reading it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from hanabi_xp.checkpoint import FORMAT, GameSize
+from hanabi_xp.errors import Refusal
+
+Seats = tuple[int, ...]  # who sits in each seat, as indices of the policies
+
+
+class Score(TypedDict):
+    mean: float
+    sem: float
+    perfect: float
+    bombed: float
+
+
+class Played(Score):
+    blocks: list[float]  # the mean of each block of deals
+
+
+class Seating(Score):
+    seats: list[int]
+
+
+class Summary(TypedDict, total=False):
+    mean: float
+    perfect: float
+    bombed: float
+    std: float
+    n: int
+    ci95: list[float] | None
+    sampled_from: int  # how many seatings there are, if only `n` of them were played
+
+
+class Summaries(TypedDict, total=False):
+    sp: Summary
+    xp: Summary | None
+    gap: Summary | None
+
+
+class Group(Summaries):
+    name: str
+    policies: list[int]
+    script: str
+    settings: dict[str, float]
+    labels: dict[str, str]
+    finished: bool
+    snapshot: bool
+    sources: NotRequired[list[str]]  # more than one: its seeds were trained by different code
+
+
+class Described(TypedDict):
+    name: str
+    path: str
+    args: dict[str, object]
+    step: int
+    finished: bool
+    source: NotRequired[str | None]
+
+
+class Results(TypedDict):
+    format: int
+    num_games: int
+    seed: int
+    sample: bool
+    game: GameSize
+    policies: list[Described]
+    seatings: list[Seating]
+    groups: list[Group]
+
+
+def results_file(path: Path) -> Path:
+    return path / "results.json" if path.is_dir() else path
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[Results]:
+    """The results in a file or its folder. Whatever the block finds missing in them is blamed on the file."""
+    path = results_file(path)
+    try:
+        results = json.loads(path.read_text(encoding="utf-8-sig"))
+        if results["format"] > FORMAT:
+            raise Refusal(f"{path} has format {results['format']}, newer than this code's {FORMAT}: upgrade")
+        yield results
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise Refusal.of(f"{path} is not a whole results.json of xp_eval", error) from None

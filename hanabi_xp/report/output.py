@@ -1,0 +1,52 @@
+"""Where an evaluation's results go: a folder, the terminal, wandb."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hanabi_xp.checkpoint import write_json
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.schema import Results
+from hanabi_xp.report.plot import FIGURES, write_all
+from hanabi_xp.report.tables import FORMATS, as_text, make_tables, values
+
+
+def save(results: Results, out: Path) -> list[Path]:
+    """results.json, the tables and the figures -> the figures' paths."""
+    if (out / "results.json").exists():  # An earlier evaluation's figures must not pass for this one's.
+        for name in [f"{name}.png" for name in FIGURES] + [f"table2.{ending}" for ending in FORMATS]:
+            (out / name).unlink(missing_ok=True)
+    write_json(out / "results.json", results)
+    return write_all(results, out)
+
+
+def as_report(results: Results) -> str:
+    tables = make_tables(results)
+    varied = len({group["settings"].get("gae_lambda") for group in results["groups"]} - {None}) > 1
+    lines = [as_text(tables[name]) for name in ["table1", *["table2"] * varied, "intervals"]]
+    for group in results["groups"]:
+        if (xp := group["xp"]) and "sampled_from" in xp:
+            lines.append(f"{group['name']}: XP is from a sample of {xp['n']:,} of {xp['sampled_from']:,} seatings.")
+    games = results["num_games"]
+    lines.append(f"± is the spread over seatings, of {games:,} games each. Intervals take the seed as the unit.")
+    return "\n".join(lines)
+
+
+def require_login() -> None:
+    import wandb
+
+    try:
+        wandb.login(verify=False)
+    except wandb.Error as error:
+        raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
+
+
+def send_to_wandb(results: Results, figures: Sequence[Path], out: Path, project: str, entity: str | None) -> None:
+    import wandb
+
+    config = {name: results.get(name) for name in ("num_games", "seed", "sample", "game")}
+    try:
+        with wandb.init(entity, project, out, job_type="xp_eval", config=config) as run:
+            tables = {name: wandb.Table(*values(table)) for name, table in make_tables(results).items()}
+            run.log(tables | {path.stem: wandb.Image(str(path)) for path in figures})
+    except wandb.Error as error:
+        raise Refusal.of(f"the results are in {out}, but --track could not send them", error) from None

@@ -1,0 +1,146 @@
+"""results.json -> the paper's Table 1 and Table 2, and the intervals, as text, Markdown, LaTeX and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hanabi_xp.evaluation.schema import Group, Results
+
+Row = dict[str, Any]  # by the fields of the columns
+
+
+class Column(NamedTuple):
+    title: str
+    layout: str
+    fields: tuple[str, ...]  # the CSV's columns, at full precision
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    rows: list[Row]
+
+
+NAME = Column("", "{}", ("name",))
+SCORES = [Column(kind.upper(), "{:.2f} ± {:.2f}", (f"{kind}_mean", f"{kind}_std")) for kind in ("sp", "xp")]
+SETTINGS = [Column("Entropy", "{:g}", ("ent_coef",)), Column("GAE", "{:g}", ("gae_lambda",))]
+DETAILS = [
+    Column("Seeds", "{}", ("sp_n",)),
+    Column("XP, 95%", "[{:.2f}, {:.2f}]", ("xp_low", "xp_high")),
+    Column("SP - XP", "{:.2f}", ("gap_mean",)),
+    Column("SP - XP, 95%", "[{:.2f}, {:.2f}]", ("gap_low", "gap_high")),
+    Column("Perfect SP / XP", "{:.0%} / {:.0%}", ("sp_perfect", "xp_perfect")),
+    Column("Bombed SP / XP", "{:.0%} / {:.0%}", ("sp_bombed", "xp_bombed")),
+]
+PUBLISHED = [Column(f"The paper's {c.title}", c.layout, tuple(f"paper_{name}" for name in c.fields)) for c in SCORES]
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+LATEX |= {char: "\\" + char for char in "&%$#_{}"}
+
+
+def marked(group: Group, name: str | None = None) -> str:
+    mixed = len(group.get("sources", [])) > 1
+    unfinished = not (group.get("finished", True) or group.get("snapshot"))
+    return (name or group["name"]) + " (mixed sources)" * mixed + " (unfinished)" * unfinished
+
+
+def name_without(group: Group, *settings: str) -> str:
+    labels = [text for name, text in group["labels"].items() if name not in settings]
+    return " ".join([group["script"], *labels, *re.findall(r"(?<= )#\d+$", group["name"])])
+
+
+def scores(group: Group) -> Row:
+    row: Row = {}
+    for kind, summary in [("sp", group["sp"]), ("xp", group["xp"] or {}), ("gap", group["gap"] or {})]:
+        row |= {f"{kind}_{name}": x for name, x in summary.items()}
+        row[f"{kind}_low"], row[f"{kind}_high"] = summary.get("ci95") or (None, None)
+    return row
+
+
+def make_tables(results: Results) -> dict[str, Table]:
+    groups = [group for group in results["groups"] if not group["snapshot"]]
+    rows = [scores(group) | {"name": f"{results['game']['num_players']}P: {marked(group)}"} for group in groups]
+    tables = {"table1": Table([NAME, *SCORES], rows), "intervals": Table([NAME, *DETAILS], rows)}
+    keys = "ent_coef", "gae_lambda"
+    rows = [
+        scores(group)
+        | {key: group["settings"][key] for key in keys}
+        | {"name": marked(group, name_without(group, *keys))}
+        for group in groups
+        if group["settings"].keys() >= set(keys)
+    ]
+    if rows:
+        named = len({row["name"] for row in rows}) > 1 or any(marked(group) != group["name"] for group in groups)
+        rows.sort(key=lambda row: (row["name"].partition(" (")[0], row["ent_coef"], row["gae_lambda"]))
+        tables["table2"] = Table([NAME] * named + SETTINGS + SCORES, rows)
+    return tables
+
+
+def sweep_table(evaluations: Sequence[Results], published: dict[str, Sequence[float]]) -> Table:
+    """All the groups of several evaluations. `published` has the paper's SP, ±, XP and ± by a policy's path."""
+    rows, fields = [], [name for column in PUBLISHED for name in column.fields]
+    for results in evaluations:
+        groups = [group for group in results["groups"] if not group["snapshot"]]
+        for group, row in zip(groups, make_tables(results)["table1"].rows, strict=True):
+            paper = published.get(results["policies"][group["policies"][0]]["path"], ())
+            rows.append(row | dict(zip(fields, paper, strict=False)))
+    return Table([NAME, DETAILS[0], *SCORES, *DETAILS[2:4], *PUBLISHED * bool(published)], rows)
+
+
+def alpha_table(rows: Sequence[Row]) -> Table:
+    """Of the rows of alpha.json."""
+    means = [Column(title, "{:.2f}", (name,)) for title, name in [("SP", "sp"), ("XP", "xp"), ("SP - XP", "gap")]]
+    rows = [row | dict(zip(DETAILS[3].fields, row["gap_ci95"] or (), strict=False)) for row in rows]
+    return Table([SETTINGS[0], *means, DETAILS[3], Column("", "{}", ("verdict",))], rows)
+
+
+def cells(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
+    def cell(column: Column, row: Row) -> str:
+        values = [row.get(name) for name in column.fields]
+        if values[0] is None:
+            return "n/a"
+        return column.layout.split(" / ")[0].format(values[0]) if None in values else column.layout.format(*values)
+
+    lines = [[column.title for column in table.columns], *([cell(c, row) for c in table.columns] for row in table.rows)]
+    return [[escape(text) for text in line] for line in lines]
+
+
+def as_text(table: Table) -> str:
+    lines = cells(table)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "".join("   ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def as_markdown(table: Table) -> str:
+    head, *body = cells(table, lambda text: re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text))
+    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
+
+
+def as_latex(table: Table) -> str:
+    head, *body = (
+        " & ".join(line) + r" \\" for line in cells(table, lambda text: text.translate(str.maketrans(LATEX)))
+    )
+    return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}", head, r"\hline", *body, "\\end{tabular}\n"])
+
+
+def values(table: Table) -> tuple[list, list]:
+    names = [name for column in table.columns for name in column.fields]
+    return names, [[row.get(name) for name in names] for row in table.rows]
+
+
+def as_csv(table: Table) -> str:
+    names, rows = values(table)
+    # A spreadsheet would run a name that begins like a formula.
+    rows = [[f"'{x}" if isinstance(x, str) and x.lstrip()[:1] in "=+-@" else x for x in row] for row in rows]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([names, *rows])
+    return text.getvalue()
+
+
+FORMATS = {"md": as_markdown, "tex": as_latex, "csv": as_csv}
+
+
+def write_table(table: Table, stem: Path) -> None:
+    for ending, render in FORMATS.items():
+        stem.with_suffix(f".{ending}").write_text(render(table), encoding="utf-8")

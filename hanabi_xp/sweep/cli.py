@@ -1,0 +1,302 @@
+"""Many runs, here or on Slurm, and then their tables and figures. Flags that are not listed go to the trainers."""
+
+import contextlib
+import json
+import math
+import re
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import tyro
+from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg, subcommand
+
+from hanabi_xp.checkpoint import write_json
+from hanabi_xp.errors import Refusal, as_script, flag, note, require_writable
+from hanabi_xp.evaluation.options import require_count
+from hanabi_xp.evaluation.schema import Results, reading
+from hanabi_xp.report.plot import write_panels
+from hanabi_xp.report.tables import alpha_table, as_text, sweep_table, write_table
+from hanabi_xp.sweep import experiments, local, slurm
+from hanabi_xp.sweep.experiments import Setting
+from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, noted, status
+
+
+@dataclass(kw_only=True)
+class Sweep:
+    runs: Path = Path("runs")
+    """the folder of runs; sweeps that share it train a common run once"""
+    out: Path | None = None
+    """for the results; by default results/<command>"""
+    num_games: int = 5000
+    """games for each seating"""
+    jobs: int | None = None
+    """runs at once; by default one to each GPU, or else to each core"""
+    dry_run: bool = False
+    """only print the unfinished runs' commands, which get every flag that is not listed here"""
+    max_seatings: int | None = None
+    """in a group with more cross-play seatings than this, play a balanced sample of them"""
+    cluster: OmitArgPrefixes[slurm.Cluster] = field(default_factory=slurm.Cluster)
+
+
+@dataclass(kw_only=True)
+class Laptop(Sweep):
+    """Low and high entropy on standard Hanabi, in minutes: 8 runs."""
+
+    num_games: int = 1000
+    """games for each seating"""
+    seeds: tuple[int, ...] = (1, 2, 3, 4)
+    """for each coefficient"""
+
+
+@dataclass(kw_only=True)
+class Grid(Sweep):
+    """Any trainers over any flags."""
+
+    scripts: Annotated[Positional[tuple[str, ...]], arg(metavar="SCRIPT ...")]
+    """trainers, or your copies of them; they come before any flag"""
+    over: Annotated[UseAppendAction[list[list[str]]], arg(metavar="FLAG=A,B ...")] = field(default_factory=list)
+    """flags with their values, as in ent-coef=0.01,0.05 gae-lambda=0.5,0.9"""
+    seeds: tuple[int, ...] = (1, 2, 3, 4)
+    """for each setting"""
+    within_groups: bool = False
+    """play only among the seeds of each setting, which is all that SP and XP need"""
+
+
+@dataclass(kw_only=True)
+class FindAlpha(Sweep):
+    """The paper's recipe: the lowest entropy coefficient at which XP meets SP."""
+
+    script: str = experiments.LSTM
+    """a trainer, or your copy of one"""
+    ent_coefs: tuple[float, ...] = (0.01, 0.03, 0.05, 0.1, 0.2)
+    """the coefficients to try"""
+    seeds: tuple[int, ...] = (1, 2, 3, 4)
+    """for each coefficient"""
+    tolerance: float = 0.25
+    """the most points by which XP may fall short of SP"""
+    min_sp: float = 0.8
+    """the share of the best SP below which a coefficient counts as having stopped learning"""
+
+
+@dataclass
+class Status:
+    """What is done, running and failed, with the time left."""
+
+    runs: Path = Path("runs")
+    """the folder of runs"""
+
+
+Command: Any = (
+    Laptop
+    | Annotated[Sweep, subcommand("demo", description="Low and high entropy on the mini game, in minutes: 8 runs.")]
+    | Annotated[Sweep, subcommand("table1", description="The paper's Table 1: 33 runs.")]
+    | Annotated[Sweep, subcommand("table2", description="The paper's Table 2: 72 runs.")]
+    | Annotated[Sweep, subcommand("figure4", description="The paper's Figure 4: 120 runs.")]
+    | Grid
+    | FindAlpha
+    | Status
+)
+
+
+def parse(argv: list[str]) -> tuple[Sweep | Status, list[str]]:
+    """-> (the sweep's own flags, the trainers')"""
+    if argv[:1] == ["grid"] and not {"-h", "--help"} & set(argv) and "".join(argv[1:2])[:1] in ("", "-"):
+        raise Refusal("grid needs a trainer before any flag, as in: grid ippo_ff.py --over ent-coef=0.01,0.05")
+    return tyro.cli(Command, args=argv, description=__doc__, return_unknown_args=True)
+
+
+def settings_of(name: str, options: Sweep) -> list[Setting]:
+    if isinstance(options, Grid):
+        return experiments.grid(options.scripts, sum(options.over, []), options.seeds)
+    if isinstance(options, FindAlpha):
+        if not (0 <= options.tolerance < math.inf and 0 <= options.min_sp <= 1):
+            raise Refusal("--tolerance must be 0 or more, and --min-sp from 0 to 1")
+        return [Setting(options.script, dict(ent_coef=alpha), options.seeds) for alpha in options.ent_coefs]
+    if isinstance(options, Laptop):
+        return [setting._replace(seeds=options.seeds) for setting in experiments.LAPTOP]
+    return getattr(experiments, name.upper())
+
+
+def as_flags(values: dict[str, object]) -> list[str]:
+    flags = []
+    for name, value in values.items():
+        flags += [f"{flag(name)}={value}"] if value in ("True", "False") else [flag(name), *str(value).split()]
+    return flags
+
+
+def plan(settings: Sequence[Setting], extra: list[str], root: Path) -> tuple[list[Run], dict[Path, Sequence[float]]]:
+    """-> (the runs, the paper's scores for the folders of those whose settings are the paper's)"""
+    given = {re.sub(r"^--(no.)?|=.*", "", word).replace("-", "_") for word in extra if word.startswith("--")}
+    swept = {name for setting in settings for name in setting.flags}
+    for name in sorted((given | swept) & {"seed", "run_dir"} | given & swept):
+        instead = {"seed": "grid takes --seeds", "run_dir": "use --runs"}.get(name, "drop it, or use grid")
+        raise Refusal(f"this sweep sets {flag(name)} itself: {instead}")
+    runs: dict[Path, Run] = {}
+    published: dict[Path, Sequence[float]] = {}
+    for setting in settings:
+        script, own = find_script(Path(setting.script)), as_flags(setting.flags)
+        for seed in setting.seeds:
+            run = Run(script, [*own, *extra, "--seed", str(seed)], root)
+            if runs.setdefault(run.folder, run).script != script:
+                raise Refusal(f"{script} and {runs[run.folder].script} would share run folders: rename one")
+            if setting.published and run.meta["settings"] == Run(script, own, root).meta["settings"]:
+                published[run.folder] = setting.published
+    if not runs:
+        raise Refusal("there is nothing to train: --seeds and --ent-coefs need at least one value")
+    return list(runs.values()), published
+
+
+def reporter(runs: Sequence[Run]) -> Callable[[], None]:
+    """Prints a line of status, ever less often."""
+    began = last = time.monotonic()
+
+    def tick() -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last > min(15 + (now - began) / 20, 1800):
+            last = now
+            with contextlib.suppress(OSError):  # The runs go on, even if nobody is reading.
+                print(status([run.folder for run in runs])[1], flush=True)
+
+    return tick
+
+
+def train_on_slurm(runs: Sequence[Run], options: Sweep) -> None:
+    queued = slurm.require_queue().keys() & {noted(run.folder).get("job", "") for run in runs}
+    fresh = [run for run in runs if noted(run.folder).get("job") not in queued]
+    for run in fresh:
+        run.folder.mkdir(parents=True, exist_ok=True)
+    work = [(run.command, run.log) for run in fresh]
+    jobs = slurm.submit(options.cluster, options.runs, work, options.jobs) if fresh else []
+    for run, job in zip(fresh, jobs, strict=True):
+        run.note(job=job.job_id)
+    print(f"Submitted {len(fresh)} jobs; {len(queued)} were in the queue already.", flush=True)
+    if options.cluster.detach:
+        sys.exit(0)
+    try:
+        slurm.wait([job.job_id for job in jobs], queued, reporter(runs))
+    except KeyboardInterrupt:
+        for run in fresh:
+            run.note()  # Cancelled, which is not failed.
+        raise
+
+
+def evaluate(runs: Sequence[Run], out: Path, within_groups: bool, options: Sweep) -> Results:
+    """In a process of its own, so that this one never takes a GPU."""
+    command = [sys.executable, str(HERE / "xp_eval.py"), *(str(run.folder) for run in runs), "--out", str(out)]
+    command += ["--num-games", str(options.num_games), *["--within-groups"] * within_groups]
+    command += [f"--script={script}" for script in sorted({run.script for run in runs})]
+    command += [f"--max-seatings={options.max_seatings}"] * bool(options.max_seatings)
+    wanted = [run for run in runs if run.args.num_snapshots]
+    if lacking := [run for run in wanted if not any(run.folder.glob("snapshots/*.safetensors"))]:
+        note(f"{len(lacking)} runs finished with no snapshots. For their curves, train them again with another --runs")
+    command += ["--snapshots"] * (len(lacking) < len(wanted))
+    if (args := runs[0].args).track:
+        command += ["--track", f"--wandb-project-name={args.wandb_project_name}"]
+        command += [f"--wandb-entity={args.wandb_entity}"] * bool(args.wandb_entity)
+    print(f"Evaluating {len(runs)} runs into {out}.", flush=True)
+    if options.cluster.slurm:
+        out.mkdir(parents=True, exist_ok=True)
+        (job,) = slurm.submit(options.cluster, options.runs, [(command, out / "eval.log")], None)
+        slurm.wait([job.job_id])
+        if slurm.exit_code(job):
+            raise Refusal(f"the evaluation failed: see {out / 'eval.log'}. The runs are kept")
+    elif code := local.call(command):
+        sys.exit(code)
+    with reading(out) as results:
+        return results
+
+
+def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
+    """One evaluation for each game, and in Figure 4 for each panel; then a table of them all."""
+    parts: dict[tuple[str, str], list[Run]] = {}
+    for run in runs:
+        parts.setdefault((json.dumps(run.meta["game"]), run.meta["script"] * (name == "figure4")), []).append(run)
+    labels = [script or f"{part[0].args.num_players}p" for (_, script), part in parts.items()]
+    labels = labels if len(set(labels)) == len(labels) else [f"game{index + 1}" for index in range(len(labels))]
+    within = options.within_groups if isinstance(options, Grid) else name not in ("laptop", "demo", "figure4")
+    evaluations = [
+        evaluate(part, out / label if len(parts) > 1 else out, within, options)
+        for label, part in zip(labels, parts.values(), strict=True)
+    ]
+    table = sweep_table(evaluations, {str(folder / "policy.safetensors"): x for folder, x in published.items()})
+    write_table(table, out / "summary")
+    if len(parts) > 1 or published or options.cluster.slurm:
+        print(f"\n{as_text(table)}This table is {out / 'summary.md'}.")
+    if name == "figure4" and (path := write_panels(evaluations, out / "figure4.png")):
+        print(f"The figure is {path}.")
+    if name in ("laptop", "demo") and (out / "matrix.png").exists():
+        print(f"The heatmap is {out / 'matrix.png'}.")
+    if isinstance(options, FindAlpha):
+        groups = [group for group in evaluations[0]["groups"] if not group["snapshot"]]
+        found = experiments.choose_alpha(groups, options.tolerance, options.min_sp)
+        write_json(out / "alpha.json", found)
+        print(f"\n{as_text(alpha_table(found['rows']))}")
+        goal = f"XP within {options.tolerance:g} of SP, and SP at least {options.min_sp:.0%} of the best"
+        if found["ent_coef"] is None:
+            print(f"No coefficient will do: none has {goal}. Try others, or train for longer.")
+        else:
+            print(f"--ent-coef {found['ent_coef']:g} is the lowest with {goal}.")
+
+
+def sweep(name: str, options: Sweep, extra: list[str]) -> None:
+    options.cluster.check()
+    for count in ("jobs", "num_games", "max_seatings"):
+        if getattr(options, count) is not None:
+            require_count(count, getattr(options, count))
+    if options.cluster.slurm:
+        slurm.require_plain(options.runs)
+    elif name == "laptop" and local.cpu_has_bfloat16() and not local.visible_gpus():
+        extra = ["--dtype", "bfloat16", *extra]  # A --dtype of the user's comes later, and wins.
+    runs, published = plan(settings_of(name, options), extra, options.runs)
+    if isinstance(options, FindAlpha) and len(set(options.seeds)) < runs[0].args.num_players:
+        raise Refusal(f"cross-play needs as many --seeds as players ({runs[0].args.num_players})")
+    missing, out = [run for run in runs if not run.finished()], options.out or Path("results", name)
+    if options.dry_run:
+        sys.stdout.writelines(shlex.join(run.command) + "\n" for run in missing)
+        return
+    require_writable("--runs", options.runs)
+    require_writable("--out", out)
+    print(f"{len(runs)} runs in {options.runs}, of which {len(missing)} are still to train.", flush=True)
+    for run in runs:
+        record = noted(run.folder)  # It may have failed once and been finished by hand, or its note be damaged.
+        if run not in missing and (record.get("code") or not record and (run.folder / "sweep.json").exists()):
+            run.note()
+    if missing and options.cluster.slurm:
+        train_on_slurm(missing, options)
+    elif missing:
+        work = sum(run.args.total_timesteps * (run.args.hidden_size + 64) ** 2 for run in missing)
+        if work > 5e13 and not local.visible_gpus():  # the trainers' own rule of thumb
+            note("This will take days or more on a CPU. Use GPUs, or try --preset laptop.", "")
+        local.train(missing, options.jobs, reporter(missing))
+
+    failed = [run for run in missing if not run.finished()]
+    try:
+        if done := [run for run in runs if run not in failed]:
+            report(name, done, published, out, options)
+    finally:
+        for run in failed:
+            print(f"\nFailed: {run.log} ends", *last_lines(run.log, 5) or ["(empty)"], sep="\n  ", file=sys.stderr)
+    if failed:
+        raise Refusal(f"{len(failed)} of {len(runs)} runs failed, and are in no table. The same command tries again")
+
+
+def main() -> None:
+    options, extra = parse(sys.argv[1:])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with as_script("The same command goes on from here."):
+        if isinstance(options, Status):
+            folders = sorted(path.parent for path in options.runs.rglob("sweep.json"))
+            if extra or not folders:
+                raise Refusal(f"status takes only --runs, a folder in which a sweep has run; {options.runs} is none")
+            lines, summary = status(folders)
+            print(*lines, summary, sep="\n")
+        else:
+            jax.config.update("jax_platforms", "cpu")  # for this process alone, should a trainer's import start JAX
+            sweep(sys.argv[1], options, extra)

@@ -1,0 +1,156 @@
+"""A sweep's runs: each one's command and folder, and how far it has come."""
+
+import contextlib
+import json
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+import filelock
+from tqdm import tqdm
+
+from hanabi_xp.checkpoint import read_meta, write_json
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.source import SCRIPTS, run_source
+from hanabi_xp.sweep.slurm import STOPPED, queue
+
+HERE = SCRIPTS
+
+
+class Facts(TypedDict, total=False):
+    job: str  # Slurm's
+    code: int  # that the trainer exited with
+
+
+class Record(Facts, total=False):
+    """A run's sweep.json."""
+
+    command: list[str]
+    total: int
+
+
+@dataclass
+class Run:
+    """A trainer's command. The trainer's own code reads the flags, names the folder and says whether it is finished."""
+
+    script: Path
+    flags: list[str]
+    root: Path
+
+    def __post_init__(self) -> None:
+        try:
+            self.trainer = run_source(self.script.read_text(encoding="utf-8-sig"), self.script)
+            self.args = self.trainer.parse_args(self.flags)
+            self.meta = self.trainer.describe(self.args)
+        except Exception as error:  # whatever the user's code raises
+            raise Refusal.of(f"{self.script} is not a working copy of a trainer", error) from None
+        self.folder = self.root / self.meta["group"] / f"seed{self.args.seed}"
+        self.log = self.folder / "train.log"
+        self.command = [sys.executable, str(self.script), *self.flags, "--run-dir", str(self.folder)]
+
+    def finished(self) -> bool:
+        try:
+            with contextlib.redirect_stdout(None):
+                self.trainer.last_save(self.folder, self.args, self.meta)
+        except SystemExit as end:  # If this is a refusal, the run will be started, fail, and be reported.
+            return not end.code
+        return False
+
+    def note(self, **facts: Unpack[Facts]) -> None:
+        """Tell `status`, and other sweeps, that the run is planned, and its Slurm `job` or its exit `code`."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        record = dict(command=self.command, total=self.args.num_updates * self.args.batch_size)
+        with filelock.FileLock(self.folder / ".sweep.lock"):
+            write_json(self.folder / "sweep.json", record | facts)
+
+
+def find_script(name: Path) -> Path:
+    """A file, or else the name of a built-in trainer."""
+    for path in (name, HERE / f"{name}", HERE / f"{name}.py"):
+        if path.is_file():
+            return path.resolve()
+    raise Refusal(f"{name} is no file: give a trainer, such as ippo_lstm.py, or your copy of one")
+
+
+def noted(folder: Path) -> Record:
+    """Empty if the file is missing or damaged. It holds nothing that the next sweep will not write again."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        match json.loads((folder / "sweep.json").read_bytes()):
+            case {"command": [_, _, *_], "total": int()} as record:
+                return record
+    return {}
+
+
+def is_live(folder: Path) -> bool:
+    """Whether a trainer holds the folder."""
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with filelock.FileLock(folder / ".lock", timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    if not path.exists():
+        return []
+    with open(path, "rb") as file:
+        file.seek(max(0, path.stat().st_size - 2000 * count))
+        return file.read().decode(errors="replace").splitlines()[-count:]
+
+
+def progress(folder: Path) -> tuple[int, float | None]:
+    """-> (step, recent steps a second)"""
+    rows = []
+    for line in last_lines(folder / "metrics.jsonl", 20):
+        with contextlib.suppress(ValueError):  # half written
+            rows.append(json.loads(line))
+    return (rows[-1]["global_step"], statistics.median(row["charts/SPS"] for row in rows)) if rows else (0, None)
+
+
+def state_of(folder: Path, jobs: dict[str, str] | None) -> str:
+    """`jobs` is Slurm's queue, or None if it did not answer."""
+    record = noted(folder)
+    if jobs and record.get("job") in jobs:
+        return "running" if jobs[record["job"]] == "RUNNING" else "queued"
+    if is_live(folder):
+        return "running"
+    if record.get("code", 0) not in (0, *STOPPED):
+        return "failed"
+    with contextlib.suppress(Refusal):
+        if read_meta(folder / "policy.safetensors").get("finished"):
+            return "done"
+    if "job" in record:
+        return "unknown" if jobs is None else "failed"
+    return "stopped" if progress(folder)[0] else "waiting"
+
+
+def status(folders: Sequence[Path]) -> tuple[list[str], str]:
+    """-> (a line for each run, one for all). A run that has not begun gets the speed of the most alike."""
+    jobs = queue() if any("job" in noted(folder) for folder in folders) else {}
+    states, seen = [state_of(folder, jobs) for folder in folders], [progress(folder) for folder in folders]
+    known = [(folder, speed) for folder, (_, speed) in zip(folders, seen, strict=True) if speed]
+    scripts = {folder: noted(folder).get("command", ["", ""])[1] for folder in folders}
+    speeds = {key: speed for folder, speed in known for key in (folder.parent, scripts[folder], None)}
+    lines, work = [], [0.0]
+    for folder, state, (step, speed) in zip(folders, states, seen, strict=True):
+        total, remark = noted(folder).get("total"), ""
+        speed = speed or speeds.get(folder.parent) or speeds.get(scripts[folder]) or speeds.get(None)
+        if state == "failed":
+            remark = f"see {folder / 'train.log'}"
+        elif not total:
+            remark = "its sweep.json is damaged: run the sweep again"
+        elif state != "done" and speed:
+            work.append((total - step) / speed)
+            remark = f"{tqdm.format_interval(work[-1])} left"
+        share = f"{step / total:.0%}" if total else "?"
+        lines.append(f"{state:8}{share:>5}  {folder}  {remark}".rstrip())
+    summary = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
+    if "running" in states and any(work):
+        summary += f"; about {tqdm.format_interval(max(*work, sum(work) / states.count('running')))} left"
+    return lines, summary

@@ -1,0 +1,170 @@
+"""Run a sweep's commands on Slurm, through submitit. A job that is interrupted saves, and is queued again."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from hanabi_xp.errors import Refusal, flag
+from hanabi_xp.evaluation.source import SCRIPTS
+
+# The exit codes of a trainer that was asked to stop, after its first update or before it.
+SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU
+STOPPED = [code for number in SIGNALS for code in (128 + number, -number)]
+POLL_SECONDS, RETRY_SECONDS = 10, 2
+# Each of our options, with the other ways to ask for the same thing. sbatch refuses most pairs.
+RIVALS = {
+    "mem": "mem_per_cpu|mem_per_gpu",
+    "gpus_per_node": "gpus|gpus_per_task|gpus_per_socket|(gres|tres_per_task)=.*(gpu|shard|mps).*",
+    "cpus_per_task": "cpus_per_gpu",
+    "requeue": "no_requeue",
+}
+
+
+@dataclass
+class Cluster:
+    """Slurm"""
+
+    slurm: bool = False
+    """submit the runs and their evaluation to Slurm"""
+    detach: bool = False
+    """submit the runs and return; the same command later evaluates them"""
+    partition: str | None = None
+    """by default the cluster's"""
+    minutes: int = 1440
+    """the time limit of a job, after which it is queued again"""
+    gpus: int = 1
+    """for each job; 0 on a cluster without"""
+    cpus: int = 4
+    """for each job"""
+    mem_gb: int = 16
+    """for each job"""
+    sbatch: tuple[str, ...] = ()
+    """more options, as in account=lab qos=long"""
+
+    def check(self) -> None:
+        if not self.slurm and self != Cluster():
+            raise Refusal("--detach, --partition, --minutes, --gpus, --cpus, --mem-gb and --sbatch need --slurm")
+        for name, low in dict(minutes=5, gpus=0, cpus=1, mem_gb=1).items():
+            if getattr(self, name) < low:
+                raise Refusal(f"{flag(name)} must be at least {low}, not {getattr(self, name)}")
+
+
+def queue() -> dict[str, str] | None:
+    """The state of each of the user's jobs, or None if Slurm does not answer. Unlike sacct, this needs no database."""
+    if not shutil.which("squeue"):
+        return None
+    command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T"]  # --all: hidden partitions too
+    listing = subprocess.run(command, capture_output=True)
+    return None if listing.returncode else dict(line.split() for line in listing.stdout.decode().splitlines())
+
+
+def patient_queue(tries: int = 5) -> dict[str, str] | None:
+    """A busy controller fails to answer now and then."""
+    while (jobs := queue()) is None and (tries := tries - 1) and shutil.which("squeue"):
+        time.sleep(RETRY_SECONDS)
+    return jobs
+
+
+def require_queue() -> dict[str, str]:
+    if (jobs := patient_queue()) is None:
+        raise Refusal("--slurm: squeue is missing or does not answer. Run this on a cluster's login node")
+    return jobs
+
+
+class Job(submitit.helpers.Checkpointable):
+    """What runs on the node."""
+
+    def __call__(self, command: Sequence[str], log: Path) -> int:
+        # Slurm warns every process of the job with SIGUSR2. The command ignores that, and gets SIGTERM from here.
+        requeue: Any = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        with open(log, "ab", buffering=0) as file:
+            probe = [sys.executable, "-c", "import jax; jax.devices()"]
+            if os.environ.get("JAX_PLATFORMS") == "cuda" and subprocess.run(probe, stderr=file).returncode > 0:
+                file.write(b'error: this job asked for a GPU and JAX finds none: install "jax[cuda12]", or --gpus 0\n')
+                return 1
+            process = subprocess.Popen(command, stdout=file, stderr=file)
+        heard = []
+
+        def stop(number: int, _: object) -> None:
+            heard.append(number)
+            process.terminate()
+
+        for number in (signal.SIGUSR2, signal.SIGTERM):
+            signal.signal(number, stop)
+        if process.wait() in STOPPED:
+            # A job that is cancelled, or that Slurm itself has queued again, is no longer RUNNING. If Slurm will not
+            # say, its warning of the time limit is enough.
+            jobs = patient_queue(10)
+            if signal.SIGUSR2 in heard if jobs is None else jobs.get(submitit.JobEnvironment().job_id) == "RUNNING":
+                requeue(signal.SIGUSR2)
+        return process.returncode
+
+
+def sbatch_options(cluster: Cluster) -> dict[str, str | int]:
+    """The user's replace ours."""
+    ours: dict[str, str | int] = dict(job_name="hanabi-xp", partition=cluster.partition or "", time=cluster.minutes)
+    ours |= dict(gpus_per_node=cluster.gpus, cpus_per_task=cluster.cpus, mem=f"{cluster.mem_gb}G", requeue=True)
+    pairs = (text.lstrip("-").partition("=") for text in cluster.sbatch)
+    theirs = {name.replace("-", "_"): value or True for name, _, value in pairs}
+    return {name: x for name, x in ours.items() if x and not asks_for(name, theirs)} | theirs
+
+
+def asks_for(ours: str, options: Mapping[str, object]) -> bool:
+    return any(re.fullmatch(f"({ours}|{RIVALS.get(ours, ours)})(=.*)?", f"{k}={x}") for k, x in options.items())
+
+
+def require_plain(root: Path) -> None:
+    if re.search(r"[%\\\n]", str(root.resolve())):
+        raise Refusal(f"--runs {root.resolve()}: Slurm would read its % or \\ as a pattern. Choose another folder")
+
+
+def submit(
+    cluster: Cluster, root: Path, work: Sequence[tuple[Sequence[str], Path]], most: int | None
+) -> list[submitit.Job[int]]:
+    """One job array for the (command, log) pairs."""
+    require_plain(root)
+    options = sbatch_options(cluster)
+    setup = [f"export PYTHONPATH={shlex.quote(str(SCRIPTS))}${{PYTHONPATH:+:$PYTHONPATH}}"]
+    if asks_for("gpus_per_node", {name: x for name, x in options.items() if not re.search("(^|:)0$", str(x))}):
+        chosen = os.environ.get("JAX_PLATFORMS") or "cpu"  # Left to itself, JAX falls back to the CPU.
+        setup.append(f"export JAX_PLATFORMS={shlex.quote('cuda' if 'cpu' in chosen else chosen)}")
+    executor = submitit.SlurmExecutor(root / "slurm", max_num_timeout=10_000)
+    executor.update_parameters(
+        time=cluster.minutes, array_parallelism=most or 256, setup=setup, additional_parameters=options
+    )
+    try:
+        return executor.map_array(Job(), *zip(*work, strict=True))
+    except submitit.core.utils.FailedJobError as error:
+        raise Refusal(f"Slurm refused the jobs: check --partition, --gpus and the rest. {str(error).strip()}") from None
+
+
+def exit_code(job: submitit.Job[int]) -> int:
+    """Of the command of a job that has left the queue; 1 if the job did not see it end."""
+    path = job.paths.result_pickle
+    outcome, code = submitit.core.utils.pickle_load(path) if path.exists() else ("lost", 1)
+    return code if outcome == "success" else 1
+
+
+def wait(ours: Collection[str], others: Collection[str] = (), tick: Callable[[], None] = lambda: None) -> None:
+    """Until all these jobs have left the queue. Ctrl-C cancels ours."""
+    try:
+        while (jobs := queue()) is None or jobs.keys() & {*ours, *others}:
+            tick()
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        if ours:
+            subprocess.run(["scancel", *ours])
+        raise

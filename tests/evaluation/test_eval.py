@@ -1,0 +1,369 @@
+"""xp_eval from its command line: who sits where, what is loaded, what is refused and what is cached."""
+
+import os
+import shutil
+import sys
+from collections import Counter
+from itertools import permutations
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import ippo_ff
+import xp_eval
+from benchmarks.common import LEARNERS
+from hanabi_xp.evaluation import lineup
+from hanabi_xp.evaluation import play as xp_play
+from hanabi_xp.evaluation import policy as xp_policy
+from hanabi_xp.evaluation.groups import cross_tables, make_groups, make_seatings, mixed_tables
+from tests.evaluation import punctual
+from tests.helpers import DATA, ROOT, assert_refusal, metrics, read, rewrite, wandb_history, wandb_records
+
+SCRIPT = ["--script", punctual.__file__]
+
+
+def means(results):
+    return {tuple(seating["seats"]): seating["mean"] for seating in results["seatings"]}
+
+
+def write_punctual(folder, seed, turn, logit=1.0):
+    initial_carry, apply = punctual.make_policy(None, {})
+    params, obs = {"turn": np.int32(turn), "logit": np.float32(logit)}, np.zeros((4, 2, 69), np.float32)
+    probe = ippo_ff.probe(apply, params, initial_carry(2), obs, np.ones((4, 2, 11), bool))
+    meta = dict(format=1, script="punctual", args={"seed": seed}, settings={}, game=punctual.GAME, step=1)
+    ippo_ff.save(
+        folder / "policy.safetensors",
+        dict(params=params, probe=probe),
+        meta | dict(finished=True, source="", source_hash=""),
+    )
+    return folder
+
+
+def test_the_120_seatings_of_five_players_score_as_known_beforehand(evaluate, tmp_path):
+    turns = [1, 2, 3, 4, 0]
+    runs = [write_punctual(tmp_path / f"run{9 - seed}", seed, turn) for seed, turn in enumerate(turns)]
+    results = evaluate(*runs, *SCRIPT)
+    expected = {
+        seats: any(turns[policy] == seat for seat, policy in enumerate(seats)) for seats in permutations(range(5))
+    }
+    assert means(results) == expected | {(policy,) * 5: 1 for policy in range(5)}
+    (group,) = results["groups"]
+    assert (group["sp"]["mean"], group["sp"]["n"], group["xp"]["n"], group["xp"]["ci95"]) == (1, 5, 120, None)
+    share = 1 - 44 / 120  # There are 44 derangements.
+    np.testing.assert_allclose(
+        [group["xp"][k] for k in ("mean", "perfect", "std")], [share, share, (share * (1 - share)) ** 0.5]
+    )
+
+
+@pytest.mark.parametrize(
+    ("logit", "flags", "chance"), [(0, [], 1 / 9), (0.01, [], 1), (np.log(8), ["--sample"], 1 / 2)]
+)
+def test_ties_are_uniform_and_sampling_follows_the_policy(evaluate, tmp_path, logit, flags, chance):
+    """The first player has nine legal moves."""
+    (seating,) = evaluate(write_punctual(tmp_path / "run", 0, 0, logit), *SCRIPT, "--num-games", 3000, *flags)[
+        "seatings"
+    ]
+    sem = (chance * (1 - chance) / 3000) ** 0.5
+    assert abs(seating["mean"] - chance) <= 3.5 * sem and seating["sem"] == pytest.approx(sem, rel=0.1)
+
+
+def test_a_score_depends_on_neither_the_batch_size_nor_the_company(evaluate, trained):
+    alone = evaluate(trained("ff"), "--num-games", 99, out="alone")
+    together = evaluate(trained("lstm"), trained("ff"), "--num-games", 99, "--batch-size", 33)
+    assert together["seatings"][1] == alone["seatings"][0] | {"seats": [1, 1, 1]}
+    assert means(evaluate(trained("ff"), "--num-games", 99, "--seed", 1)) != means(alone)
+
+
+def test_four_architectures_and_a_partner_share_tables(evaluate, trained):
+    results = evaluate(*map(trained, LEARNERS), ROOT / "examples" / "rule_bot.py", "--mixed")
+    assert set(means(results)) == set(permutations(range(5), 3)) | {(index,) * 3 for index in range(5)}
+    assert [group["xp"] for group in results["groups"]] == [None] * 5
+    assert [policy["args"].get("critic") for policy in results["policies"]] == [None, None, "local", "central", None]
+    assert results["policies"][3]["name"] == "mappo_pp_lstm ent_coef=0.05 critic=central seed=1"
+
+
+def test_the_trainers_greedy_score_is_the_evaluators_on_the_same_deals(trained, learner_of):
+    it = learner_of("lstm")
+    policy = xp_policy.Loader(it.env).load(*xp_policy.find_entries([trained("lstm")]))
+    table, _ = xp_play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
+    games = it.trainer.Games(table.state, np.stack(table.obs, 1))
+    expected = xp_play.play(it.env, [policy] * 3, xp_play.Rules(50))["mean"]
+    assert it.trainer.greedy_return(it.env, it.args, policy.params, games) == pytest.approx(expected) and expected > 0
+    assert metrics(trained("lstm"))[-1]["charts/greedy_return"] > 0
+
+
+def test_format_1_policies_load_and_play(evaluate):
+    results = evaluate(DATA / "format1")
+    assert len(results["groups"]) == 4 and all(mean > 0 for mean in means(results).values())
+
+
+def test_more_seeds_and_coefficients_compile_nothing_new(evaluate, trained, caplog):
+    def compilations(*runs):
+        caplog.clear()
+        with jax.log_compiles():
+            evaluate(*runs, "--mixed", out=str(len(runs)))
+        return sum("Finished XLA compilation" in message for message in caplog.messages)
+
+    runs = [trained("ff"), trained("ff", "--seed", "2", "--num-snapshots", "4"), trained("ff", "--ent-coef", "0.2")]
+    evaluate(runs[0])
+    assert 0 < compilations(*runs) == compilations(runs[0])
+
+
+def test_only_missing_seatings_are_played(evaluate, tmp_path, monkeypatch):
+    calls, real = [], xp_play.play
+
+    def play(*inputs):
+        calls.append(inputs)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return real(*inputs)
+
+    monkeypatch.setattr(xp_play, "play", play)
+    runs = [write_punctual(tmp_path / str(seed), seed, seed) for seed in range(4)]
+    assert evaluate(*runs[:3], *SCRIPT) == 130
+    with open(tmp_path / "out" / "cache.jsonl", "a") as cache:
+        cache.write('\n{"cut sho')
+    (partner := tmp_path / "partner.py").write_text(PARTNER.format("carry, legal * 1.0"))
+    for flags, new in [
+        (runs[:3], 1),
+        (runs[::-1], 1),
+        ([*runs, partner], 1),
+        ([*runs, partner], 1),
+        ([runs[0], "--sample"], 1),
+    ]:
+        before = len(calls)
+        evaluate(*flags, *SCRIPT)
+        assert len(calls) - before == new
+
+
+def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, trained, tmp_path, capsys):
+    other = shutil.copytree(trained("ff", "--seed", "2", "--num-snapshots", "4"), tmp_path / "other")
+    rewrite(other / "policy.safetensors", finished=False)
+    results = evaluate(
+        trained("ff"), shutil.copytree(trained("ff"), tmp_path / "copy"), other, "--snapshots", "--track"
+    )
+    assert [group["policies"] for group in results["groups"]] == [[0, 1], [2], [3], [4], [5]]
+    assert [policy["step"] for policy in results["policies"]] == [11200, 11200, 2800, 5600, 8400, 11200]
+    printed = capsys.readouterr()
+    assert "(unfinished)" in printed.out and "counts once" in printed.err
+    (row,) = wandb_history(*wandb_records(tmp_path / "out"))
+    assert (row["table1._type"], row["steps._type"]) == ("table-file", "image-file")
+
+
+def test_a_run_may_save_again_while_it_is_evaluated(trained, learner_of, tmp_path):
+    rewrite(path := shutil.copy(trained("ff") / "policy.safetensors", tmp_path), finished=False)
+    (entry,), weights = xp_policy.find_entries([tmp_path]), read(path)[0]["params/actor/kernel"]
+    shutil.copy(trained("ff", "--ent-coef", "0.2") / "policy.safetensors", path)
+    policy = xp_policy.Loader(learner_of("ff").env).load(entry)
+    np.testing.assert_array_equal(policy.params["actor"]["kernel"], weights)
+
+
+def test_a_hacked_copy_needs_its_script_and_an_edited_one_is_refused(evaluate, trained, tmp_path):
+    source, path = (ROOT / "ippo_ff.py").read_text(), shutil.copy(trained("ff") / "policy.safetensors", tmp_path)
+    tripwire = f"\nPath({str(tmp_path / 'ran')!r}).touch()\n"
+    rewrite(path, script="mine", source=source + tripwire)
+    assert_refusal(evaluate(path), "mine.py was not found", "--script", "--trust-source")
+    for old, new in [("nn.relu", "nn.tanh"), ('"dense1"', '"dense1", "dense2"')]:
+        (tmp_path / "mine.py").write_text(source.replace(old, new))
+        assert_refusal(evaluate(path, "--script", tmp_path / "mine.py"), "mine.py", "edited since training")
+    assert not (tmp_path / "ran").exists() and not (tmp_path / "out").exists()
+
+    expected = means(evaluate(trained("ff"), out="stock"))
+    assert means(evaluate(path, "--trust-source")) == expected and (tmp_path / "ran").exists()
+    (tmp_path / "mine.py").write_text(source + "# only a comment\n")
+    assert means(evaluate(path, "--script", tmp_path / "mine.py")) == expected
+
+
+@pytest.mark.parametrize(("error", "loads"), [(1e-5, True), (3e-3, False)])
+def test_the_probe_allows_for_rounding_and_no_more(trained, learner_of, error, loads):
+    (entry,) = xp_policy.find_entries([trained("lstm")])
+    policy, probe = (
+        xp_policy.Loader(learner_of("lstm").env).load(entry),
+        xp_policy.read_checkpoint(entry.path)[1]["probe"],
+    )
+    assert xp_policy.reproduces(policy, policy.params, probe | {"log_probs": probe["log_probs"] + error}) == loads
+
+
+PARTNER = "def make_policy(env, args):\n    return lambda size: (), lambda params, carry, obs, legal: ({})\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (PARTNER.format("carry, obs"), "shape"),
+        (PARTNER.format("carry, obs[:, :1] * legal * float('nan')"), "NaN"),
+        (PARTNER.format("obs, legal"), "carry changes"),
+        ("x = 1", "no make_policy"),
+        ("def (", "SyntaxError"),
+    ],
+)
+def test_a_faulty_partner_is_named(evaluate, trained, tmp_path, source, words):
+    (tmp_path / "faulty.py").write_text(source)
+    assert_refusal(evaluate(trained("ff"), tmp_path / "faulty.py"), "faulty.py", words)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda path: os.truncate(path, path.stat().st_size - 9), "cut short"),
+        (lambda path: path.write_text("hello"), "no safetensors file"),
+        (lambda path: safetensors.numpy.save_file({"x": np.zeros(1)}, path), "not from one of the trainers"),
+        (lambda path: rewrite(path, format=2), "newer"),
+        (lambda path: shutil.copy(path.with_name("resume.safetensors"), path), "not a policy"),
+        (lambda path: path.unlink(), "holds no runs"),
+        (lambda path: shutil.rmtree(path.parent), "does not exist"),
+        (lambda path: rewrite(path, game=read(path)[1]["game"] | {"hand_size": 3}), "hand_size 2 and 3"),
+    ],
+)
+def test_a_bad_file_is_refused_before_the_game_is_built(evaluate, trained, tmp_path, monkeypatch, damage, words):
+    monkeypatch.delattr(xp_eval, "make_env")
+    damage(shutil.copytree(trained("lstm"), tmp_path / "bad") / "policy.safetensors")
+    assert_refusal(evaluate(trained("ff"), tmp_path / "bad"), tmp_path / "bad", words)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--num-games 0",
+        "--seed -1",
+        "--num-players 4",
+        "--script none.py",
+        "--snapshots",
+        "--max-seatings 0",
+        "--max-mixed 0",
+    ],
+)
+def test_a_bad_flag_is_named(evaluate, trained, flags):
+    assert_refusal(evaluate(trained("ff"), *flags.split()), flags.split()[0])
+
+
+@pytest.mark.parametrize(("players", "seeds", "count"), [(2, 4, 12), (3, 4, 24), (4, 4, 24), (5, 5, 120)])
+def test_the_seatings_are_the_papers(tmp_path, players, seeds, count):
+    metas = [dict(script="a", settings={"ent_coef": x}, args={"seed": seed}) for x in (1, 2) for seed in range(seeds)]
+    groups = make_groups([xp_policy.Entry(tmp_path, meta) for meta in metas])
+    assert [group["name"] for group in groups] == ["a ent_coef=1", "a ent_coef=2"]
+    assert len(make_seatings(groups, players, 0)) == 2 * (seeds + count) + (2 * seeds**2 if players == 2 else 0)
+
+
+@pytest.mark.parametrize(("pool", "limit", "count"), [(40, 100, 100), (6, 500, 500), (5, 999, 119), (2, 99, 32)])
+def test_mixed_tables_are_sampled_past_the_limit(pool, limit, count):
+    tables = mixed_tables(range(pool), 5, {(0, 1, 2, 3, 4)}, limit)
+    assert len(set(tables)) == len(tables) == count and (0, 1, 2, 3, 4) not in tables
+
+
+def test_the_rule_bot_averages_15(evaluate):
+    results = evaluate(ROOT / "examples" / "rule_bot.py", "--num-games", 1000, "--batch-size", 250)
+    assert results["game"]["num_players"] == 2 and results["groups"][0]["sp"]["mean"] >= 15
+
+
+def test_links_to_runs_are_followed_and_what_is_left_out_is_named(evaluate, tmp_path, capsys):
+    (root := tmp_path / "runs").mkdir()
+    for seed in range(4):
+        write_punctual((root if seed < 2 else tmp_path) / f"seed{seed}", seed, seed)
+    links = dict(seed2=tmp_path / "seed2", seed3=tmp_path / "seed3", again=root / "seed0", up=tmp_path, gone="nowhere")
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    write_punctual(tmp_path / "outside", 4, 4)
+    write_punctual(root / "begun", 5, 0).joinpath("policy.safetensors").rename(root / "loose.safetensors")
+    (root / "begun" / "metrics.jsonl").touch()
+    paths = [policy["path"] for policy in evaluate(root, *SCRIPT)["policies"]]
+    assert paths == [str(root / f"seed{seed}" / "policy.safetensors") for seed in range(4)]
+    left_out = [line.split()[1] for line in capsys.readouterr().err.splitlines() if "is left out" in line]
+    assert left_out == [str(root / name) for name in ("begun", "gone", "loose.safetensors")]
+
+
+def test_an_unreadable_run_is_refused(evaluate, tmp_path, monkeypatch):
+    """Root can read any folder, so the system's refusal is put in by hand."""
+    (root := tmp_path / "runs").mkdir()
+    locked, scandir = [write_punctual(root / str(seed), seed, seed) for seed in range(2)][1], os.scandir
+
+    def guarded(path):
+        if str(path) == str(locked):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert_refusal(evaluate(root, *SCRIPT), locked, "Permission denied")
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "value"),
+    [
+        ("top", "import top", "top.X"),
+        ("lazy", "", "__import__('lazy').X"),
+        ("kit.deep", "from kit import deep", "deep.X"),
+    ],
+)
+def test_a_partner_never_gets_anothers_neighbour(evaluate, tmp_path, monkeypatch, name, head, value):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    run, partners = write_punctual(tmp_path / "run", 0, 0), []
+    for folder, x in dict(a=1.0, same=1.0, b=2.0).items():
+        helper = tmp_path / folder / (name.replace(".", "/") + ".py")
+        helper.parent.mkdir(parents=True)
+        helper.write_text(f"X = {x}\n")
+        partners.append(tmp_path / folder / "bot.py")
+        partners[-1].write_text(f"{head}\n" + PARTNER.format(f"carry, legal * {value}"))
+    assert len(evaluate(run, *partners[:2], *SCRIPT)["policies"]) == 3
+    assert_refusal(evaluate(run, *partners, *SCRIPT), partners[2], f"imports {name}", helper, "rename")
+
+
+@pytest.mark.parametrize(
+    ("last", "sizes", "names"),
+    [
+        (dict(exp_name="annealed", source="edited"), [3, 1], ["a exp_name=a", "a exp_name=annealed"]),
+        (dict(exp_name="annealed", source="stock"), [4], ["a"]),
+        (dict(exp_name="a", source="edited"), [4], ["a (mixed sources)"]),
+    ],
+)
+def test_other_source_is_another_experiment_or_is_marked(evaluate, tmp_path, last, sizes, names):
+    for seed, one in enumerate([dict(exp_name="a", source="stock")] * 3 + [last]):
+        path = write_punctual(tmp_path / str(seed), seed, seed) / "policy.safetensors"
+        rewrite(path, script="a", args=dict(seed=seed, exp_name=one["exp_name"]), source_hash=one["source"])
+    results = evaluate(tmp_path, *SCRIPT)
+    assert [len(group["policies"]) for group in results["groups"]] == sizes
+    assert [policy["source"] for policy in results["policies"]] == ["stock"] * 3 + [last["source"]]
+    assert (len(results["groups"][0]["sources"]) == 2) == ("mixed" in names[0])
+    rows = (tmp_path / "out" / "table1.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[0] for row in rows] == [f"5P: {name}" for name in names]
+
+
+def test_a_later_flag_tells_its_groups_apart(tmp_path):
+    metas = [dict(script="a", settings=settings, args={}) for settings in ({}, {"mover_only": True})]
+    groups = make_groups([xp_policy.Entry(tmp_path, meta) for meta in metas])
+    assert [group["name"] for group in groups] == ["a", "a mover_only=True"]
+
+
+@pytest.mark.parametrize(("seeds", "players", "limit", "count"), [(12, 5, 130, 120), (4, 2, 11, 8), (40, 5, 400, 400)])
+def test_a_sample_of_seatings_is_balanced_and_seeded(seeds, players, limit, count):
+    tables = cross_tables(range(seeds), players, limit)
+    assert len(set(tables)) == len(tables) == count and all(len(set(seats)) == players for seats in tables)
+    assert all(Counter(seat) == dict.fromkeys(range(seeds), count // seeds) for seat in zip(*tables, strict=True))
+    assert tables == cross_tables(range(seeds), players, limit)
+    assert any(tables != cross_tables(range(seeds), players, limit, seed) for seed in range(1, 4))
+
+
+def test_the_count_comes_first_and_a_sample_says_that_it_is_one(evaluate, tmp_path, capsys):
+    runs = [write_punctual(tmp_path / str(seed), seed, seed % 5, 1 + seed) for seed in range(20)]
+    assert_refusal(evaluate(*runs, *SCRIPT), "1,860,480 seatings", "--max-seatings")
+    assert_refusal(evaluate(*runs, *SCRIPT, "--max-seatings", 19), "at least 20")
+    ((group,), printed) = evaluate(*runs, *SCRIPT, "--max-seatings", 60)["groups"], capsys.readouterr()
+    assert printed.err.startswith("Playing 80 seatings") and "a sample of 60 of 1,860,480" in printed.out
+    assert (group["xp"]["n"], group["xp"]["sampled_from"]) == (60, 1860480)
+    assert group["xp"]["ci95"][0] < 0.67 < group["xp"]["ci95"][1]  # about 1 - (4/5)^5
+
+
+def test_a_huge_batch_is_played_in_pieces():
+    assert {len(games) for games in xp_play.batches(10**7, 10**7)} == {20_000}
+
+
+def test_the_time_left_leaves_out_compiling(monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(lineup, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    for (index,) in lineup.progress([(index,) for index in range(100)]):
+        clock[0] += 30 if index < 2 else 1  # Two architectures compile.
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[:3] == ["1 of 100 seatings", "2 of 100 seatings", "13 of 100 seatings, 01:27 left"]

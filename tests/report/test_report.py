@@ -1,0 +1,138 @@
+"""Intervals, tables and figures, from scores that are made up."""
+
+import csv
+import json
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import xp_plot
+from benchmarks.coverage import coverage
+from hanabi_xp.evaluation.groups import make_groups
+from hanabi_xp.evaluation.policy import Entry
+from hanabi_xp.evaluation.stats import summarise
+from tests.helpers import DATA, assert_refusal
+
+
+def played(score, count, blocks=(0, 0)):
+    pairs = product(range(count), repeat=2)
+    return {
+        seats: dict(mean=score(*seats), blocks=score(*seats) + np.array(blocks), perfect=0, bombed=0) for seats in pairs
+    }
+
+
+def test_with_additive_seeds_the_interval_is_students():
+    skill = np.array([3.0, 4, 6, 9])
+    summary = summarise(range(4), 2, played(lambda a, b: (skill[a] + skill[b]) / 2 + (a == b) * skill[a], 4))
+    expected = scipy.stats.ttest_1samp(skill, 0).confidence_interval()
+    np.testing.assert_allclose([summary["xp"]["ci95"], summary["gap"]["ci95"]], [expected] * 2)
+
+
+def test_the_deals_luck_widens_xp_and_cancels_in_the_gap():
+    summary = summarise(range(3), 2, played(lambda a, b: 5, 3, blocks=(-1, 1)))
+    np.testing.assert_allclose(summary["xp"]["ci95"], scipy.stats.t.interval(0.95, 2, 5))
+    assert summary["gap"]["ci95"] == [0, 0]
+
+
+def test_too_few_seeds_give_null():
+    scores = played(lambda a, b: a + b, 2)
+    assert summarise([0], 2, scores)["xp"] is None and summarise([0, 1], 2, scores)["xp"]["ci95"] is None
+
+
+def test_coverage_is_near_95_and_falls_short_with_two_conventions():
+    assert min(coverage("seeds differ in skill", 4, 400)) > 0.92
+    assert 0.8 < coverage("two conventions, even", 4, 400)[0] < 0.92  # All four agree one time in eight.
+
+
+@pytest.mark.parametrize("world", ["seeds differ in skill", "pairs differ in fit"])
+def test_a_sample_of_seatings_keeps_the_coverage(world):
+    assert min(coverage(world, 12, 200, players=5, max_seatings=24)) > 0.92
+
+
+def made_up(script, coefs, seeds):
+    settings = [{"ent_coef": x, "gae_lambda": 0.9} for x in coefs]
+    metas = [dict(script=script, settings=one, args={"seed": seed}) for one in settings for seed in range(seeds)]
+    scores = played(lambda a, b: 24.0 if a == b else (3 * a + b) % 23, len(metas))
+    groups = [
+        group | summarise(group["policies"], 2, scores) for group in make_groups([Entry(Path(), x) for x in metas])
+    ]
+    game = dict(num_players=2, num_colors=5, cards_per_rank=[3, 2, 2, 2, 1])
+    seatings = [{"seats": seats, "mean": result["mean"]} for seats, result in scores.items()]
+    return dict(format=1, num_games=5000, game=game, policies=metas, seatings=seatings, groups=groups)
+
+
+def test_the_matrices_show_the_right_numbers_in_the_right_places():
+    results = made_up("a", [0.1, 0.01], 2)  # The figures sort by coefficient, so policies 2 and 3 come first.
+    np.testing.assert_array_equal(xp_plot.matrix(results).axes[0].images[0].get_array()[0], [24, 9, 6, 7])
+    texts = [text.get_text() for text in xp_plot.blocks(results).axes[0].texts]
+    assert texts == ["10.00\n(24.00)", "8.00", "4.00", "2.00\n(24.00)"]
+    sp, xp = xp_plot.entropy(results).axes[0].lines
+    assert sp.get_xydata().tolist() == [[0.01, 24], [0.1, 24]] and list(xp.get_ydata()) == [10, 2]
+
+
+def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
+    high, low = made_up("a", [0.1, 0.01], 2), made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
+    left, right = (axes for axes in xp_plot.panels([high, low]).axes if axes.images)
+    assert left.images[0].get_clim() == right.images[0].get_clim() == (1, 11)
+    assert [text.get_color() for text in left.texts] == ["black", "black", "white", "white"]
+    assert [(text.get_text(), text.get_color()) for text in right.texts] == [("2.00\n(24.00)", "white")]
+
+
+def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_path):
+    whole = made_up("a", [0.1, 0.01], 2)
+    files = dict(whole=whole, within=whole | {"seatings": whole["seatings"][:2]}, broken={"format": 1})
+    for name, results in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(results))
+    first, out = tmp_path / "whole.json", tmp_path / "out"
+    for name, words in dict(within="--within-groups", broken="not a whole", absent="No such file").items():
+        outcome = run(xp_plot, first, "--beside", tmp_path / f"{name}.json", first, "--out", out)
+        assert_refusal(outcome, f"{name}.json", words)
+    assert_refusal(run(xp_plot, first, "--beside", first, "--figures", "matrix", "--out", out), "--figures")
+    (tmp_path / "mini.json").write_text(json.dumps(whole | {"game": whole["game"] | {"num_colors": 3}}))
+    assert_refusal(run(xp_plot, first, "--beside", tmp_path / "mini.json", "--out", out), "num_colors 5 and 3")
+    assert not out.exists()
+    assert run(xp_plot, first, "--beside", first, "--out", out, "--format", "pdf") == 0
+    assert [(path.name, path.read_bytes()[:4]) for path in out.iterdir()] == [("figure4.pdf", b"%PDF")]
+
+
+def test_names_stay_text_in_every_output(run, tmp_path):
+    (tmp_path / "results.json").write_text(json.dumps(made_up('=a|b_$\\x{$ & <i>,"\x1b', [0.01, 0.1], 3)))
+    assert run(xp_plot, tmp_path, "--format", "pdf") == 0
+    assert all((tmp_path / f"{name}.pdf").read_bytes()[:4] == b"%PDF" for name in ("matrix", "blocks", "entropy"))
+    assert r'=a\|b\_\$\\x{\$ \& \<i\>,"\\x1b' in (tmp_path / "table1.md").read_text()
+    assert r"=a\textbar{}b\_\$\textbackslash{}x\{\$ \& \textless{}i" in (tmp_path / "table1.tex").read_text()
+    rows = list(csv.DictReader((tmp_path / "table1.csv").read_text().splitlines()))
+    assert rows[0]["name"] == '2P: =a|b_$\\x{$ & <i>,"\\x1b ent_coef=0.01' and float(rows[0]["sp_mean"]) == 24
+
+
+def test_table_2_has_the_papers_layout_and_no_name_is_a_formula(tmp_path):
+    results = made_up("=cmd", [0.05], 2)
+    xp_plot.write_all(results, tmp_path, only=["blocks"])
+    head, _, row = (tmp_path / "table2.md").read_text().splitlines()
+    assert (head, row) == ("| Entropy | GAE | SP | XP |", "| 0.05 | 0.9 | 24.00 ± 0.00 | 2.00 ± 1.00 |")
+    results["groups"][0]["finished"] = False
+    xp_plot.write_all(results, tmp_path, only=["blocks"])
+    assert (tmp_path / "table2.csv").read_text().splitlines()[1].startswith("'=cmd (unfinished),")
+
+
+def test_table_2_tells_a_repeated_seed_and_mixed_sources_apart(tmp_path):
+    results = made_up("a", [0.05, 0.05], 2)
+    results["groups"][0]["sources"] = ["one", "other"]
+    xp_plot.write_all(results, tmp_path, only=["blocks"])
+    rows = (tmp_path / "table2.md").read_text().splitlines()[2:]
+    assert [row.split(" | ")[0] for row in rows] == ["| a (mixed sources)", "| a #2"]
+
+
+def test_format_1_results_are_drawn(run, tmp_path):
+    assert run(xp_plot, DATA / "format1" / "results.json", "--out", tmp_path) == 0
+    assert {"matrix.png", "table1.tex"} <= {path.name for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(("text", "words"), [("{", "not a whole"), ('{"format": 2}', "newer"), (None, "No such file")])
+def test_bad_results_are_refused(run, tmp_path, text, words):
+    if text:
+        (tmp_path / "results.json").write_text(text)
+    assert_refusal(run(xp_plot, tmp_path), "results.json", words)

@@ -1,0 +1,273 @@
+"""What each experiment trains, and the local launcher with real processes."""
+
+import csv
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import xp_eval
+import xp_sweep
+from benchmarks.common import load
+from hanabi_xp.report.tables import as_markdown, sweep_table
+from hanabi_xp.sweep import experiments as xp_experiments
+from hanabi_xp.sweep import local as xp_local
+from hanabi_xp.sweep import runs as xp_runs
+from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, slow, wait_for
+
+TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
+
+
+@pytest.fixture
+def sweep(run, tmp_path, monkeypatch, capsys):
+    """In this process -> (what it exits with, its output)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
+
+    def call(*flags):
+        capsys.readouterr()
+        outcome = run(xp_sweep, *flags)
+        out, call.err = capsys.readouterr()
+        return outcome, out
+
+    return call
+
+
+@pytest.fixture
+def planned(sweep, tmp_path):
+    """-> {folder: flags} of a dry run, as the trainers read them."""
+
+    def call(*flags):
+        outcome, out = sweep(*flags, "--dry-run")
+        assert outcome == 0 and not list(tmp_path.glob("runs"))
+        commands = [shlex.split(line) for line in out.splitlines()]
+        runs = [{"script": Path(c[1]).stem} | vars(TRAINERS[Path(c[1]).stem].parse_args(c[2:])) for c in commands]
+        assert len({run["run_dir"] for run in runs}) == len(runs)
+        return {run["run_dir"]: run for run in runs}
+
+    return call
+
+
+def tally(runs, *names):
+    """Counts the runs by these flags, having checked that all other settings are the paper's."""
+    for run in runs.values():
+        default = vars(TRAINERS[run["script"]].parse_args(["--num-players", str(run["num_players"])]))
+        assert {name for name in default if default[name] != run[name]} <= {*names, "seed", "run_dir"}
+    return Counter(tuple(run.get(name) for name in ("script", *names)) for run in runs.values())
+
+
+def test_the_experiments_are_the_papers(planned):
+    table1, table2, figure4 = map(planned, ("table1", "table2", "figure4"))
+    lstm, local, central = ("ippo_lstm", None), ("mappo_pp_lstm", "local"), ("mappo_pp_lstm", "central")
+    rows = {(*learner, players, 0.05): 4 for learner in (lstm, local, central) for players in (2, 3)}
+    assert tally(table1, "critic", "num_players", "ent_coef") == rows | {(*local, 4, 0.05): 4, (*local, 5, 0.08): 5}
+    rows = {("ippo_lstm", alpha, lam): 4 for alpha in (0.01, 0.05, 0.1) for lam in (0, 0.5, 0.8, 0.9, 0.95, 1)}
+    assert tally(table2, "ent_coef", "gae_lambda") == rows
+    alphas = 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.07, 0.08, 0.09, 0.1
+    rows = {(*learner, alpha): 4 for learner in (lstm, local, ("ippo_ff", None)) for alpha in alphas}
+    assert tally(figure4, "critic", "ent_coef") == rows
+    assert list(map(len, (table1, table2, figure4, table1 | table2 | figure4))) == [33, 72, 120, 213]
+    assert not {run["seed"] for run in table1.values()} & {run["seed"] for run in figure4.values()}
+
+
+@pytest.mark.parametrize(
+    ("fast", "flags", "dtype"), [(True, [], "bfloat16"), (False, [], "float32"), (True, ["--dtype=float32"], "float32")]
+)
+def test_the_laptop_sweep_takes_the_dtype_that_suits_the_processor(planned, monkeypatch, fast, flags, dtype):
+    monkeypatch.setattr(xp_local, "cpu_has_bfloat16", lambda: fast)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    runs = planned("laptop", *flags).values()
+    assert {(run["dtype"], run["num_colors"], run["card_features"]) for run in runs} == {(dtype, 5, True)}
+    assert Counter(run["seed"] for run in runs) == dict.fromkeys((1, 2, 3, 4), 2)
+    assert {(run["dtype"], run["num_colors"]) for run in planned("demo").values()} == {("float32", 3)}
+
+
+def test_other_flags_go_to_the_trainers(planned):
+    assert {run["hidden_size"] for run in planned("table1", "--preset", "mini").values()} == {64}
+    over = "--over", "anneal-lr=True,False", "cards_per_rank=3 2 1,3 2 2", "--over", "gamma=0.9,0.90"
+    runs = planned("grid", "ippo_ff.py", "ippo_lstm", "--preset", "mini", "--track", *over, "--seeds", 7).values()
+    assert len(runs) == 8 and {(run["seed"], run["track"], run["gamma"]) for run in runs} == {(7, True, 0.9)}
+    assert len({(run["script"], run["anneal_lr"], run["cards_per_rank"]) for run in runs}) == 8
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("table2 --ent-coef 0.2", "--ent-coef"),
+        ("table1 --seed=3", "--seed"),
+        ("demo --run-dir x", "--runs"),
+        ("table1 --num-envs 3", "--num-minibatches"),
+        ("grid --preset mini", "trainer"),
+        ("grid nothing.py", "nothing.py"),
+        ("grid xp_eval.py", "trainer"),
+        ("grid ippo_ff.py --over ent-coef", "--over"),
+        ("grid ippo_ff.py --over ent-coef=0.1,-1", "--ent-coef"),
+        ("grid ippo_ff.py --over ent-coef=0,01,0,05", "with a point"),
+        ("grid ippo_ff.py --over ent-coef=0,1,0,5", "with a point"),
+        ("grid ippo_ff.py --over num-envs=1,024", "with a point"),
+        ("demo --slurm --runs top50%jobs", "top50%jobs"),
+        ("demo --jobs 0", "--jobs"),
+        ("demo --partition gpu", "--slurm"),
+        ("find-alpha --seeds 1", "--seeds"),
+        ("find-alpha --tolerance nan", "--tolerance"),
+        ("status", "--runs"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_anything_is_written(sweep, tmp_path, flags, words):
+    assert_refusal(sweep(*flags.split())[0], words)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_papers_scores_stand_only_beside_its_settings(tmp_path):
+    assert not xp_sweep.plan(xp_experiments.TABLE1[:1], ["--total-timesteps", "1e9"], tmp_path)[1]
+    runs, published = xp_sweep.plan(xp_experiments.TABLE1[-1:], ["--track", "--save-minutes", "1"], tmp_path)
+    results = json.loads((DATA / "format1" / "results.json").read_text())
+    text = as_markdown(sweep_table([results], {results["policies"][0]["path"]: published[runs[0].folder]}))
+    assert "The paper's XP" in text and text.count("| 23.73 ± 0.02 | 23.59 ± 0.03 |") == 1
+    assert "paper" not in as_markdown(sweep_table([results], {}))
+
+
+def test_find_alpha_takes_the_lowest_that_closes_the_gap_and_still_learns():
+    def choose(*rows):
+        groups = [
+            dict(settings=dict(ent_coef=alpha), sp=dict(mean=sp), xp=dict(mean=xp), gap=dict(mean=sp - xp, ci95=None))
+            for alpha, sp, xp in rows
+        ]
+        return xp_experiments.choose_alpha(groups, 0.25, 0.8)["ent_coef"]
+
+    assert choose((0.1, 24.14, 24.13), (0.05, 24.47, 24.48), (0.01, 24.18, 22.78)) == 0.05
+    assert choose((0.01, 23.52, 23.14), (0.05, 14.96, 14.96), (0.1, 10.07, 10.07)) is None  # Table 2, lambda 1
+    assert choose((0.01, 0, 0)) is None
+
+
+def test_each_job_gets_a_gpu_or_a_share_of_the_cores(monkeypatch):
+    monkeypatch.setattr(xp_local, "entry_points", lambda group: ["a plugin for CUDA"])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 4, 5, 6})
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
+    assert [slot.env for slot in xp_local.make_slots(None)] == [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in "31"]
+    assert all(slot.env["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" for slot in xp_local.make_slots(3))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert [slot.cores for slot in xp_local.make_slots(2)] == [[2, 3], [4, 5]]
+    assert [slot.cores for slot in xp_local.make_slots(None)] == [[2], [3], [4], [5], [6]]
+
+
+@pytest.fixture
+def hacked(sweep, tmp_path):
+    """A copy of a trainer whose seed 2 fails until it is mended -> (the sweep's flags, the seeds' folders)."""
+    line = "    meta, run, code = describe(args), None, 1\n"
+    hack = "    assert args.seed != 2 or Path('mended').exists(), 'a bad node'\n"
+    edited("ippo_ff", tmp_path / "mine.py", (line, line + hack), brake(0.2))
+    runs, _ = xp_sweep.plan([xp_experiments.Setting("mine.py", {}, (1, 2))], TINY, Path("runs"))
+    return ["grid", "mine.py", *TINY, "--seeds", "2", "1", "--jobs", "1", "--num-games", "50"], [r.folder for r in runs]
+
+
+@pytest.fixture
+def evaluating_here(run, monkeypatch):
+    """Saves starting JAX again."""
+    monkeypatch.setattr(xp_local, "call", lambda command: run(xp_eval, *command[2:]))
+
+
+def states(sweep):
+    return [line.split()[0] for line in sweep("status")[1].splitlines()[:-1]]
+
+
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_a_failure_stops_no_other_run_and_only_it_is_tried_again(sweep, hacked, evaluating_here, trained):
+    (flags, (first, second)), alone = hacked, trained("ff")
+    assert_refusal(sweep(*flags)[0], "1 of 2 runs failed")
+    assert str(second / "train.log") in sweep.err and "a bad node" in sweep.err and states(sweep) == ["done", "failed"]
+    assert_same_run(first, alone)
+    assert len(sweep(*flags, "--dry-run")[1].splitlines()) == 1
+
+    Path("mended").touch()
+    before = contents(first)
+    assert sweep(*flags)[0] == 0 and states(sweep) == ["done", "done"] and contents(first) == before
+    (group,) = json.loads(Path("results/grid/results.json").read_text())["groups"]
+    assert group["sp"]["n"] == 2 and f"{group['sp']['mean']:.2f}" in Path("results/grid/summary.md").read_text()
+
+    with open("mine.py", "a") as file:
+        file.write("# An edit: the old runs are not this script's.\n")
+    assert len(sweep(*flags, "--dry-run")[1].splitlines()) == 2
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"total": 1}'])
+def test_a_finished_sweep_survives_a_damaged_note_and_late_snapshots(sweep, trained, evaluating_here, damage):
+    (one,), _ = xp_sweep.plan([xp_experiments.Setting("ippo_ff", {}, (1,))], TINY, Path("runs"))
+    shutil.copytree(trained("ff"), one.folder)
+    (one.folder / "sweep.json").write_text(damage)
+    assert "sweep.json is damaged" in sweep("status")[1]
+    assert sweep("grid", "ippo_ff", *TINY, "--seeds", 1, "--num-games", 50, "--num-snapshots", 4)[0] == 0
+    assert "no snapshots" in sweep.err and Path("results/grid/table1.md").exists()
+    assert sweep("status")[1].split()[:2] == ["done", "100%"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, *slow(signal.SIGKILL)])
+def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
+    (flags, (first, _)), _ = hacked, trained("ff")
+    Path("slow").touch()
+    Path("mended").touch()
+    process = subprocess.Popen([sys.executable, ROOT / "xp_sweep.py", *flags, "--seeds", "1", "2"])
+    try:
+        wait_for(lambda: xp_runs.progress(first)[0] > 100, process)
+        assert states(sweep) == ["running", "waiting"] and " left" in sweep("status")[1].splitlines()[-1]
+        process.send_signal(number)
+        assert process.wait(60) in (130, -signal.SIGKILL)
+    finally:
+        process.kill()
+    deadline = time.monotonic() + 30 * (number == signal.SIGKILL)
+    while xp_runs.is_live(first):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert states(sweep) == ["stopped", "waiting"] and "Stopped and saved" in (first / "train.log").read_text()
+
+
+@pytest.mark.slow
+def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, monkeypatch):
+    settings = [xp_experiments.Setting("ippo_ff", {"ent_coef": alpha}, (1, 2, 3)) for alpha in (0.05, 0.2)]
+    for one in xp_sweep.plan(settings, TINY, Path("runs"))[0]:
+        shutil.copytree(trained("ff", *one.flags[:2], *one.flags[-2:]), one.folder)
+    flags = "find-alpha", "--script", "ippo_ff", "--ent-coefs", 0.2, 0.05, "--seeds", 1, 2, 3, "--num-games", 50, *TINY
+    outcome, out = sweep(*flags, "--tolerance", 8, "--min-sp", 0)
+    found, results = (
+        json.loads(Path("results/find-alpha", name).read_text()) for name in ("alpha.json", "results.json")
+    )
+    assert outcome == 0 and found["ent_coef"] == 0.05 and "--ent-coef 0.05 is the lowest" in out
+    assert [row["sp"] for row in found["rows"]] == [group["sp"]["mean"] for group in results["groups"]][::-1]
+    monkeypatch.setattr(xp_experiments, "choose_alpha", lambda *_: found | {"ent_coef": None})
+    assert "No coefficient will do" in sweep(*flags)[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "rows", "files"),
+    [
+        ("table1", (0, 3), ["2p/table1.md", "3p/table1.md"]),
+        ("table2", (0, 17), ["table2.md"]),
+        ("figure4", (0, 10, 20), ["figure4.png", "ippo_lstm/matrix.png", "mappo_pp_lstm/matrix.png"]),
+    ],
+)
+def test_each_experiment_ends_in_its_table_or_figure(sweep, run, evaluating_here, monkeypatch, name, rows, files):
+    """A few of its settings, with a seed for each seat and one update a run."""
+
+    def train_here(runs, *_):
+        for one in runs:
+            assert run(TRAINERS[one.script.stem], *one.command[2:]) == 0
+
+    settings = [getattr(xp_experiments, name.upper())[row] for row in rows]
+    settings = [one._replace(seeds=one.seeds[: one.flags.get("num_players", 2)]) for one in settings]
+    monkeypatch.setattr(xp_experiments, name.upper(), settings)
+    monkeypatch.setattr(xp_local, "train", train_here)
+    flags = "--preset mini --hand-size 2 --hidden-size 8 --num-envs 4 --num-steps 16 --total-timesteps 64 --num-games 4"
+    assert sweep(name, *flags.split())[0] == 0
+    summary = list(csv.DictReader(Path("results", name, "summary.csv").read_text().splitlines()))
+    assert [int(row["sp_n"]) for row in summary if row["xp_mean"]] == [len(one.seeds) for one in settings]
+    assert all(Path("results", name, file).exists() for file in files)

@@ -1,0 +1,91 @@
+"""The Python interface, and the direction of imports."""
+
+import inspect
+import json
+from dataclasses import MISSING, fields
+
+import numpy as np
+import pytest
+
+import hanabi_xp
+import xp_eval
+from hanabi_xp.evaluation.source import imported_names
+from tests.helpers import BOT, DATA, ROOT, read
+
+MINI = ROOT / "policies" / "ff_ent0.1"
+
+
+def test_cross_play_gives_what_xp_eval_does_and_writes_only_when_asked(evaluate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [str(MINI / "seed1"), MINI / "seed2", str(BOT)]
+    results = hanabi_xp.cross_play(paths, num_games=50, within_groups=True)
+    assert not list(tmp_path.iterdir())
+    expected = evaluate(*paths, "--within-groups")
+    assert (results.policies, results.seatings, results.groups) == tuple(
+        map(expected.get, ("policies", "seatings", "groups"))
+    )
+    assert results.matrix[~np.isnan(results.matrix)].tolist() == [seating["mean"] for seating in expected["seatings"]]
+    assert np.isnan(results.matrix).tolist() == [[False, False, True]] * 2 + [[True, True, False]]
+    results.save("saved")
+    assert (
+        hanabi_xp.load_results("saved")
+        == results
+        == hanabi_xp.cross_play(paths, num_games=50, within_groups=True, out="again")
+    )
+    written = [{path.name for path in (tmp_path / name).iterdir()} for name in ("saved", "again", "out")]
+    assert written[0] | {"cache.jsonl"} == written[1] == written[2]
+
+
+def test_cross_play_takes_every_flag_of_xp_eval():
+    ours = {name: x.default for name, x in inspect.signature(hanabi_xp.cross_play).parameters.items()}
+    assert ours.keys() == {field.name for field in fields(xp_eval.Args)}
+    assert all(field.default in (ours[field.name], MISSING) for field in fields(xp_eval.Args) if field.name != "out")
+
+
+def test_stored_results_load_and_plot():
+    results = hanabi_xp.load_results(DATA / "format1")
+    assert results.data == json.loads((DATA / "format1" / "results.json").read_text())
+    drawn = hanabi_xp.plot(results, "matrix").axes[0].images[0].get_array()
+    assert sorted(drawn.ravel()) == sorted(results.matrix.ravel())
+
+
+def test_a_loaded_policy_answers_its_probe(trained):
+    policy, stored = hanabi_xp.load_policy(str(trained("lstm"))), read(trained("lstm") / "policy.safetensors")[0]
+    obs, legal = stored["probe/obs"][0], stored["probe/legal"][0]
+    logits = np.where(legal, policy.apply(policy.params, policy.initial_carry(len(obs)), obs, legal)[1], -np.inf)
+    log_probs = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+    np.testing.assert_allclose(log_probs[legal], stored["probe/log_probs"][0][legal], atol=1e-4)
+    assert (policy.env.num_agents, policy.args["hidden_size"]) == (3, 12)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: hanabi_xp.cross_play("nowhere"), "nowhere does not exist"),
+        (lambda: hanabi_xp.cross_play([]), "at least one"),
+        (lambda: hanabi_xp.cross_play([3]), "3 is no path"),
+        (lambda: hanabi_xp.cross_play(BOT, num_games=1e3), "whole number"),
+        (lambda: hanabi_xp.cross_play(BOT, num_players=7), "from 2 to 5"),
+        (lambda: hanabi_xp.cross_play(BOT, track=True), "needs `out`"),
+        (lambda: hanabi_xp.load_policy(MINI), "4 policies"),
+        (lambda: hanabi_xp.load_results(MINI), "No such file"),
+        (lambda: hanabi_xp.load_results(DATA / "format1" / "interface.json"), "not a whole"),
+        (lambda: hanabi_xp.load_results(DATA / "format1").save(BOT), "rule_bot.py"),
+        (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), "pie"), "choose from"),
+        (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), "steps"), "snapshots"),
+    ],
+)
+def test_a_mistake_is_an_ordinary_exception(mistake, words):
+    with pytest.raises(Exception, match=words) as caught:
+        mistake()
+    assert caught.type is hanabi_xp.UserError
+
+
+def test_imports_run_one_way():
+    layers = {"errors": 0, "checkpoint": 1, "evaluation": 2, "report": 3, "analysis": 4, "sweep": 4, "__init__": 5}
+    scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
+    for path in (ROOT / "hanabi_xp").rglob("*.py"):
+        part = path.relative_to(ROOT / "hanabi_xp").parts[0].removesuffix(".py")
+        for top, *rest in (name.split(".") for name in imported_names(path.read_bytes())):
+            assert top not in scripts, path
+            assert top != "hanabi_xp" or rest[0] == part or layers[rest[0]] < layers[part], (path, rest)

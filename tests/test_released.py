@@ -1,0 +1,167 @@
+"""What programs call and what users stored with the first release, commit 585ea19, still works."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xp_eval
+import xp_sweep
+from hanabi_xp.sweep import local
+from tests import interface
+from tests.helpers import BATCH, DATA, ROOT, TINY, TRAINERS, assert_refusal, contents, edited, imported, metrics, read
+
+RELEASED = json.loads((DATA / "format1" / "interface.json").read_text())
+COMMAND = [*TINY, "--total-timesteps", 10 * BATCH]  # of the stored runs; the half-finished ones stopped at update 5
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_every_name_argument_and_flag_is_still_there(name):
+    module = importlib.import_module(name)
+    for member, then in RELEASED[name]["names"].items():
+        now = interface.parameters(interface.lookup(module, member))
+        if then is not None:
+            if "*" in then:  # Only by keyword, so in any order.
+                assert set(then) <= set(now), member
+            else:
+                assert now[: len(then)] == then, member
+            assert all("=" in added or added == "*" for added in set(now) - set(then)), member
+    for command, flags in RELEASED[name]["flags"].items():
+        assert set(flags) <= set(interface.flags(module, command)), command
+
+
+def test_a_released_name_is_the_module_itself_and_still_raises_refusal():
+    import xp_errors
+    import xp_policy
+
+    assert xp_policy is importlib.import_module("hanabi_xp.evaluation.policy")
+    with pytest.raises(xp_errors.Refusal) as refusal:
+        xp_policy.find_entries([Path("nowhere")])
+    assert_refusal(refusal.value.code, "nowhere")
+
+
+def test_the_names_of_the_hand_written_gradients_give_autodiffs():
+    trainer, rng = importlib.import_module("ippo_lstm"), np.random.default_rng(0)
+    x, kernel, grad = (np.float32(rng.normal(size=shape)) for shape in [(3, 2), (2, 8), (3, 8)])
+    for ours, expected in zip(trainer.product_backward((x, kernel), grad), (grad @ kernel.T, x.T @ grad), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+    inputs = kernel, np.zeros((1, 3), bool), (x[:, None], x[:, None]), grad[None, :, None]
+    outputs, saved = trainer.layer_forward(*inputs)
+    np.testing.assert_allclose(outputs[1], trainer.fast_lstm_layer(*inputs)[1], atol=1e-6)
+    kernel_grad, nothing, _, gates_grad = trainer.layer_backward(saved, outputs)
+    np.testing.assert_allclose(kernel_grad, x.T @ np.reshape(gates_grad, (3, 8)), atol=1e-5)
+    assert nothing is None
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Goes into one of the stored folders -> the folder that holds them all."""
+    with tarfile.open(DATA / "format1" / "runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return lambda name: monkeypatch.chdir(tmp_path / name) or tmp_path
+
+
+def assert_same_weights(folder, other):
+    """Up to another processor's rounding. The ten updates move the weights a thousand times as far."""
+    ours, theirs = (read(one / "policy.safetensors")[0] for one in (folder, other))
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("script", TRAINERS)
+def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(run, stored, capfd, script):
+    trainer, root = importlib.import_module(script), stored("finished")
+    (folder,), before = Path("runs").glob(f"{script}_*/seed1"), contents(root / "finished")
+    assert run(trainer, *COMMAND) == 0 and f"{folder} is finished" in capfd.readouterr().out
+    assert contents(root / "finished") == before
+    stored("half")
+    assert run(trainer, *COMMAND) == 0 and f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
+    assert len(metrics(folder)) == 10
+    assert run(trainer, *COMMAND, "--run-dir", "fresh") == 0
+    for ours in (folder, Path("fresh")):
+        assert_same_weights(ours, root / "finished" / folder)
+
+
+@pytest.mark.parametrize("name", ["half", "finished"])
+def test_a_users_edit_is_still_noticed(run, stored, name):
+    path = edited("ippo_ff", stored(name) / "ippo_ff.py", ("eps=1e-5", "eps=1e-8"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "ippo_ff", None)  # to be put back
+        assert_refusal(run(imported(path), *COMMAND), "was edited", "--resume-anyway")
+
+
+def test_a_stored_sweep_goes_on_and_its_seeds_form_one_group(run, stored, monkeypatch, capfd):
+    def train_here(runs, *_):
+        for one in runs:
+            assert run(importlib.import_module("ippo_ff"), *one.command[2:]) == 0
+
+    stored("sweep")
+    monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(local, "train", train_here)
+    monkeypatch.setattr(local, "call", lambda command: run(xp_eval, *command[2:]))
+    assert run(xp_sweep, "status") == 0 and "1 done, 1 stopped, 1 waiting" in capfd.readouterr().out
+    assert run(xp_sweep, "grid", "ippo_ff.py", *COMMAND, "--seeds", 1, 2, 3, "--num-games", 50) == 0
+    out = capfd.readouterr().out
+    assert "2 are still to train" in out and out.count("Resuming from step") == 1 and "mixed" not in out
+    (group,) = json.loads(Path("results/grid/results.json").read_text())["groups"]
+    assert (group["xp"]["n"], len(group["sources"])) == (6, 1)
+
+
+def test_a_copy_of_a_released_trainer_can_still_be_swept(stored, evaluate):
+    root = stored("finished")
+    (folder,) = Path("runs").glob("ippo_ff_*/seed1")
+    (root / "ippo_ff.py").write_text(read(folder / "policy.safetensors")[1]["source"], encoding="utf-8")
+    setting = xp_sweep.Setting(str(root / "ippo_ff.py"), {}, (1, 2))
+    runs, _ = xp_sweep.plan([setting], list(map(str, COMMAND)), Path("runs"))
+    assert runs[0].folder == folder and [one.finished() for one in runs] == [True, False]
+    assert evaluate(folder, "--script", root / "ippo_ff.py")["seatings"] == evaluate(folder, out="stock")["seatings"]
+
+
+def test_an_older_resume_file_goes_on_from_its_own_weights(run, tmp_path, monkeypatch):
+    trainer = importlib.import_module("ippo_lstm")
+    tensors, meta = read(shutil.copy(DATA / "format1" / "resume.safetensors", tmp_path))
+    monkeypatch.setattr(trainer, "at_update", lambda args, _: trainer.replace(args, learning_rate=0.0))
+    assert run(trainer, *TINY, "--resume-anyway", "--run-dir", tmp_path) == 0
+    after = read(tmp_path / "resume.safetensors")[0]
+    np.testing.assert_equal(*({k: x for k, x in one.items() if k.startswith("params/")} for one in (after, tensors)))
+    assert (
+        after["adam/count"] - tensors["adam/count"] == 4 * len(metrics(tmp_path)) == 4 * (200 - meta["step"] // BATCH)
+    )
+
+
+def test_a_queued_slurm_job_still_runs(tmp_path):
+    """In a process that sees only what was installed, as on a node."""
+    code = (
+        f"import pickle; job = pickle.load(open({str(DATA / 'format1' / 'slurm_job.pkl')!r}, 'rb')); exit(job.result())"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
+    assert (tmp_path / "train.log").read_text() == "trained\n"
+
+
+def test_a_wheel_has_every_released_module_and_command_and_finds_its_trainers(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    assert {path.stem for path in site.glob("*.py")} == set(RELEASED)
+    commands = next(site.glob("*.dist-info/entry_points.txt")).read_text()
+    assert all(f"{name} = {name}:main" in commands for name in RELEASED if RELEASED[name]["flags"])
+    code = (
+        f"import {', '.join(RELEASED)}, pathlib; print(xp_runs.find_script(pathlib.Path('ippo_ff')), xp_play.__file__)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.split() == [str(site / "ippo_ff.py"), str(site / "hanabi_xp/evaluation/play.py")], done.stderr

@@ -1,0 +1,52 @@
+"""What the compiler is given. Nothing here runs on a device."""
+
+import re
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.common import LEARNERS, load
+from hanabi_xp.evaluation import play as xp_play
+
+
+def for_cuda(traced):
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert not re.search("callback|infeed|outfeed|stablehlo.send|stablehlo.recv", text)
+    return text
+
+
+def lower_update(trainer, args):
+    env = trainer.make_env(args)
+    state = jax.eval_shape(partial(trainer.init_state, env, args))
+    return env, state, for_cuda(trainer.update.trace(env, args, state))
+
+
+@pytest.mark.parametrize(("name", "players"), [*((name, 2) for name in LEARNERS), ("central", 4), ("lstm", 5)])
+def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback(name, players):
+    trainer, args = load(name, ["--num-players", str(players), "--games-per-pass", "256"])
+    env, state, text = lower_update(trainer, args)
+    size = {2: 658, 4: 1041, 5: 1280}[players]
+    assert f"tensor<128x1024x{players}x{size}xf32>" in text and "tf.aliasing_output" in text  # donated
+
+    deal = xp_play.deal.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool), name != "ff")
+    table, (initial_carry, apply) = deal.out_info[0], trainer.make_policy(env, trainer.describe(args)["args"])
+    inputs = state.params, jax.eval_shape(partial(initial_carry, 5000)), table.obs[0], table.legal[0]
+    act = jax.jit(apply).trace(*inputs)
+    choose = xp_play.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
+    for traced in (deal, act, choose, xp_play.advance.trace(env, table, choose.out_info[0])):
+        assert "5000x" in for_cuda(traced)
+
+
+def test_no_seed_or_coefficient_is_baked_into_the_update():
+    other = "--seed 7 --ent-coef 0.1 --gae-lambda 0.5 --gamma 0.9 --learning-rate 1e-3 --total-timesteps 1e9"
+    other += " --clip-coef 0.1 --vf-coef 1 --max-grad-norm 2"
+    assert lower_update(*load("ff"))[2] == lower_update(*load("ff", other.split()))[2]
+
+
+def test_initialisation_has_no_batched_qr_which_can_deadlock_a_cpu():
+    trainer, args = load("lstm")
+    text = jax.jit(partial(trainer.init_state, trainer.make_env(args), args)).lower().as_text()
+    shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
+    assert "512x512" in shapes and all(shape.count("x") == 1 for shape in shapes)
