@@ -20,7 +20,6 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
-from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -37,6 +36,7 @@ import safetensors.numpy
 import tyro
 from jax import Array
 from optax import OptState, Params
+from tqdm import tqdm
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 MINI: dict[str, Any] = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
 MINI |= dict(hidden_size=64, num_envs=256, num_steps=32, update_epochs=2, learning_rate=3e-3, total_timesteps=5e6)
 LAPTOP: dict[str, Any] = dict(hidden_size=128, num_envs=128, num_steps=16, update_epochs=1, num_minibatches=2)
-LAPTOP |= dict(total_timesteps=3e6, learning_rate=3e-3, gamma=0.99, gae_lambda=0.6, ent_coef=0.15)
+LAPTOP |= dict(total_timesteps=3e6, learning_rate=3e-3, gamma=0.99, gae_lambda=0.6, ent_coef=0.25)
 LAPTOP |= dict(card_features=True, bomb_warmup=2.4e6)
 PRESETS = {"paper": {}, "laptop": LAPTOP, "mini": MINI}
 
@@ -539,7 +539,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "392bfb51708fcf0b"
+FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "3f2936e59d5e36dc"
 
 
 def flag(name: str) -> str:
@@ -688,7 +688,8 @@ class Logbook:
         self.args, self.folder, self.meta, self.run, self.signal = args, folder, meta, run, 0
         self.initial_carry, self.apply = make_policy(env, asdict(args))
         self.sample = jax.jit(lambda games: (games.obs[:, 0], legal_moves(env, games.state)))
-        self.logged_at, self.printed_at, self.saved_at, self.greedy = time.monotonic(), -math.inf, -math.inf, ""
+        self.began_at, self.first_step = time.monotonic(), meta["step"]
+        self.printed_at, self.saved_at, self.greedy = -math.inf, -math.inf, ""
         self.file = open(folder / "metrics.jsonl", "ab", buffering=0)
         self.file.truncate(min(meta["log_bytes"], self.file.tell()))  # The updates since the last save are done again.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
@@ -706,8 +707,8 @@ class Logbook:
         broken, kept = [name for name, x in row.items() if not math.isfinite(x)], self.meta["step"] > 0
         require(not broken, f"{', '.join(broken)} not finite at step {step:,}" + "; the last good save is kept" * kept)
         self.meta |= dict(step=step, finished=number == args.num_updates)
-        seconds, self.logged_at = time.monotonic() - self.logged_at, time.monotonic()
-        row = {"global_step": step, "charts/SPS": round(args.batch_size / seconds)} | row
+        speed = (step - self.first_step) / (time.monotonic() - self.began_at)
+        row = {"global_step": step, "charts/SPS": round(speed)} | row
         row["charts/learning_rate"] = at_update(args, number).learning_rate
         self.file.write(json.dumps(row).encode() + b"\n")
         try:
@@ -718,10 +719,10 @@ class Logbook:
             say(f"warning: wandb has stopped ({error}). metrics.jsonl has every metric.", 2)
         if "charts/greedy_return" in row:
             self.greedy = f", greedy {row['charts/greedy_return']:.2f}"
-        if self.logged_at - self.printed_at > 10 or self.meta["finished"]:
-            self.printed_at, left = self.logged_at, timedelta(seconds=round((args.num_updates - number) * seconds))
-            score = f"score {row.get('charts/episodic_return', 0):.2f}{self.greedy}"
-            say(f"step {step:,}: {score}, {row['charts/SPS']:,} steps/s, {left} left")
+        if time.monotonic() - self.printed_at > 10 or self.meta["finished"]:
+            self.printed_at, left = time.monotonic(), tqdm.format_interval((args.total_timesteps - step) / speed)
+            score = row.get("charts/episodic_return", 0)
+            say(f"step {step:,}: score {score:.2f}{self.greedy}, {speed:,.0f} steps/s, {left} left")
 
     def save_policy(self, name: str, state: TrainState) -> None:
         obs, legal = (np.resize(x, (4, 4, x.shape[-1])) for x in self.sample(state.games))  # [steps, games, ...]

@@ -51,7 +51,7 @@ class Laptop(Sweep):
 
     num_games: int = 1000
     """games for each seating"""
-    seeds: tuple[int, ...] = (1, 2, 3, 4)
+    seeds: tuple[int, ...] = experiments.FRESH
     """for each coefficient"""
 
 

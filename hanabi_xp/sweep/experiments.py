@@ -61,7 +61,7 @@ FIGURE4 = [
     for hundredths in range(1, 11)
 ]
 
-LAPTOP = [Setting(FF, dict(preset="laptop", ent_coef=alpha)) for alpha in (0.04, 0.15)]
+LAPTOP = [Setting(FF, dict(preset="laptop", ent_coef=alpha), FRESH) for alpha in (0.035, 0.25)]  # tuned on 1 to 4
 DEMO = [Setting(FF, dict(preset="mini", ent_coef=alpha)) for alpha in (0.01, 0.10)]
 
 

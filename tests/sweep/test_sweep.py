@@ -86,7 +86,7 @@ def test_the_laptop_sweep_takes_the_dtype_that_suits_the_processor(planned, monk
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     runs = planned("laptop", *flags).values()
     assert {(run["dtype"], run["num_colors"], run["card_features"]) for run in runs} == {(dtype, 5, True)}
-    assert Counter(run["seed"] for run in runs) == dict.fromkeys((1, 2, 3, 4), 2)
+    assert Counter(run["seed"] for run in runs) == dict.fromkeys((5, 6, 7, 8), 2)
     assert {(run["dtype"], run["num_colors"]) for run in planned("demo").values()} == {("float32", 3)}
 
 
