@@ -40,7 +40,8 @@ def policies_below(root: Path) -> list[Path]:
         raise Refusal(f"{root} holds no runs: give a folder with a policy.safetensors somewhere below it")
     begun = {file.parent for file in files if file.name in ("resume.safetensors", "metrics.jsonl", "sweep.json")}
     left_out = dict.fromkeys(begun - {file.parent for file in found}, "the run has no policy.safetensors")
-    left_out |= {f: "name it to play it" for f in others if f not in found and f.parent.name != "snapshots"}
+    loose = [file for file in others if file not in found and file.parent.name != "snapshots"]
+    left_out |= {file if file.parent == root else file.parent: "name it to play it" for file in loose}
     left_out |= {f: "the link leads nowhere" for f in files if not f.exists() and "wandb" not in f.parts}
     for path in in_order(left_out):
         note(f"{path} is left out: {left_out[path]}")

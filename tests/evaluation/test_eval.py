@@ -367,3 +367,10 @@ def test_the_time_left_leaves_out_compiling(monkeypatch, capsys):
         clock[0] += 30 if index < 2 else 1  # Two architectures compile.
     lines = capsys.readouterr().err.splitlines()
     assert lines[:3] == ["1 of 100 seatings", "2 of 100 seatings", "13 of 100 seatings, 01:27 left"]
+
+
+def test_the_shipped_policies_load_and_play_as_the_manual_says(evaluate):
+    groups = evaluate(ROOT / "policies", "--within-groups")["groups"]
+    assert [group["xp"]["n"] for group in groups] == [12] * 3 and all(group["sp"]["mean"] > 5.5 for group in groups)
+    low, high = evaluate(ROOT / "policies" / "laptop", "--within-groups")["groups"]
+    assert low["sp"]["mean"] > 17 and low["xp"]["mean"] < 10 and high["xp"]["mean"] > 20
