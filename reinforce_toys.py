@@ -383,7 +383,7 @@ def read_cells(path: Path) -> tuple[dict[int, list[str]], str]:
 
     def numbers_in_last_row(separator: str) -> int:
         cells = split(lines[max(lines)], separator)
-        if separator == "," and any(re.fullmatch(r"[+-]?\d+(\s+[+-]?\d+)+", cell) for cell in cells):
+        if separator == "," and any(re.fullmatch(r"(.*\s)?[+-]?\d+\s+[+-]?\d+", cell) for cell in cells):
             return 0  # "1,5 2,5" has decimal commas
         return sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
 
@@ -409,7 +409,7 @@ def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict
         if words(cells) < len(cells) and not (wordy and words(cells[:1]) and len(cells) != len(rows[max(rows)])):
             break
         heading = rows.pop(n := min(rows))
-        summary = len(cells) >= len(below) - words(below) > 1 and SUMMARY.fullmatch(cells[-1])
+        summary = len(below) >= len(cells) >= len(below) - words(below) > 1 and SUMMARY.fullmatch(cells[-1])
         require(not summary, f"{path}, line {n}: is {cells[-1]!r} an action? Remove the column, or rename it")
     if separator == " " and label_words:  # A label of several words is one cell.
         for n, cells in rows.items():

@@ -140,6 +140,7 @@ def test_payoffs_are_read_as_people_save_them(tmp_path, text):
 
 def test_decimal_commas_in_every_cell_and_a_windows_minus_are_read(tmp_path):
     assert read(tmp_path, "1,5 2,5\n0,5 1,5") == [[1.5, 2.5], [0.5, 1.5]]
+    assert read(tmp_path, "up -2 1\ndown 1 2,5") == [[-2, 1], [1, 2.5]]
     assert read(tmp_path, "é;–1;2\nè;3;4".encode("cp1252")) == [[-1, 2], [3, 4]]
 
 
