@@ -133,8 +133,8 @@ class Args(metaclass=WithPresets):
     _: KW_ONLY  # Additions to the paper. Left at its default, a flag below changes no run's folder or group.
     card_features: bool = False
     """add to the observation which cards are playable, and what each hint would touch"""
-    bomb_weight: float = 1.0
-    """in training, the share of the score that losing the last life takes back"""
+    bomb_weight: float | None = None
+    """in training, the share of the score that losing the last life takes back; by default all of it"""
     bomb_warmup: float = 0
     """steps over which that share comes in: 0 for the first half of them, then rising linearly"""
 
@@ -418,8 +418,9 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
 def gae(args: Args, batch: Transition, last_value: Array) -> Array:
     """Every seat's advantages, [steps, games, seats]: the team's reward against the seat's own values."""
     discount = args.gamma * ~batch.done[..., None]
-    reward = jnp.where(batch.reward < 0, args.bomb_weight * batch.reward, batch.reward)  # Only a bomb-out is negative.
-    delta = reward[..., None] + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
+    if args.bomb_weight is not None:  # Only a bomb-out's reward is negative.
+        batch = batch._replace(reward=jnp.where(batch.reward < 0, args.bomb_weight * batch.reward, batch.reward))
+    delta = batch.reward[..., None] + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
 
     def step(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         advantage = now[0] + now[1] * args.gae_lambda * later
@@ -524,9 +525,11 @@ def greedy_return(env: HanabiEnv, args: Args, params: Params, games: Games) -> A
 
 def at_update(args: Args, number: int) -> Args:
     """The schedules: the flags as they stand at an update, counted from 1."""
+    if args.bomb_warmup:
+        warmth = min(max(2 * number * args.batch_size / args.bomb_warmup - 1, 0.0), 1.0)
+        args = replace(args, bomb_weight=warmth * (1.0 if args.bomb_weight is None else args.bomb_weight))
     remaining = 1 - (number - 1) / args.num_updates if args.anneal_lr else 1.0
-    warmth = min(max(2 * number * args.batch_size / args.bomb_warmup - 1, 0.0), 1.0) if args.bomb_warmup else 1.0
-    return replace(args, learning_rate=args.learning_rate * remaining, bomb_weight=args.bomb_weight * warmth)
+    return replace(args, learning_rate=args.learning_rate * remaining)
 
 
 def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
@@ -555,7 +558,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "c158d5a23bc63d3862694b66f24b36a26f294ce515c8f9e7cb3c0268f57ad05e", "5d106eeecbfa5511"
+FIRST_RELEASE, SEAL = "c158d5a23bc63d3862694b66f24b36a26f294ce515c8f9e7cb3c0268f57ad05e", "ab193f7f6fd9a8c8"
 
 
 def flag(name: str) -> str:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,18 @@ def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(ru
     assert run(trainer, *COMMAND, "--run-dir", "fresh") == 0
     for ours in (folder, Path("fresh")):
         assert_same_weights(ours, root / "finished" / folder)
+
+
+def test_with_no_new_flag_the_feed_forward_update_is_the_released_program(stored):
+    """So its weights are the same bit for bit. The LSTM's gradient is summed in another order."""
+    path = stored("finished") / "released.py"
+    path.write_text(read(next(Path("runs").glob("ippo_ff_*/*/policy.*")))[1]["source"], encoding="utf-8")
+    today, programs = importlib.import_module("ippo_ff"), []
+    for trainer in (imported(path), today):
+        env, args = today.make_env(today.parse_args(TINY)), trainer.parse_args(TINY)
+        state = trainer.jax.eval_shape(partial(trainer.init_state, env, args))
+        programs.append(trainer.update.lower(env, args, state).as_text().splitlines())
+    assert programs[0] == programs[1]
 
 
 @pytest.mark.parametrize("name", ["half", "finished"])
