@@ -499,7 +499,11 @@ def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
     import wandb
 
     config, columns = json.loads(json.dumps(asdict(args), default=str)), ["game", "ent_coef", "sp", "xp"]
-    with wandb.init(args.wandb_entity, args.wandb_project_name, args.out, job_type="toys", config=config) as run:
+    try:
+        run = wandb.init(args.wandb_entity, args.wandb_project_name, args.out, job_type="toys", config=config)
+    except wandb.Error as error:
+        sys.exit(f"error: the results are in {args.out}, but --track could not send them. wandb says: {error}")
+    with run:
         scores = wandb.Table(list(columns), [[row[name] for name in columns] for row in rows])
         run.log({"scores": scores} | {name: wandb.Image(str(args.out / f"{name}.png")) for name in figures})
 
