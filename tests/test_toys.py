@@ -57,7 +57,7 @@ def test_bob_breaks_the_symmetry_until_8_1():
     [
         ("matrix", -3, (0.5, 1.5, 2), [2, 1, 1]),
         ("catdog", -3, (6, 11, 30), [10, 7, 1]),
-        ("catdog", -8, (6, 11, 30), [10, 1, 1]),
+        pytest.param("catdog", -8, (6, 11, 30), [10, 1, 1], marks=pytest.mark.slow),
     ],
 )
 def test_sampled_training_agrees_away_from_the_thresholds(game, reward, alphas, sps):

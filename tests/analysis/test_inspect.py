@@ -151,6 +151,7 @@ def test_exported_games_replay_in_openspiel_to_the_same_scores(inspect, tmp_path
     assert files[0]["options"] == {"variant": "No Variant"}
 
 
+@pytest.mark.slow
 def test_the_worst_games_come_first_and_are_those_that_xp_eval_scores(inspect, partner, run, tmp_path):
     reckless = partner("(move == 9) * (turn == 9) + 0.5 * (move == 0) + 0.1 * (move >= 10)")
     every = inspect("export", BOT, reckless, "--num-games", 100, "--batch-size", 50)["games"]

@@ -77,6 +77,7 @@ def test_a_score_depends_on_neither_the_batch_size_nor_the_company(evaluate, tra
     assert means(evaluate(trained("ff"), "--num-games", 99, "--seed", 1)) != means(alone)
 
 
+@pytest.mark.slow
 def test_four_architectures_and_a_partner_share_tables(evaluate, trained):
     results = evaluate(*map(trained, LEARNERS), ROOT / "examples" / "rule_bot.py", "--mixed")
     assert set(means(results)) == set(permutations(range(5), 3)) | {(index,) * 3 for index in range(5)}
@@ -255,6 +256,7 @@ def test_mixed_tables_are_sampled_past_the_limit(pool, limit, count):
     assert len(set(tables)) == len(tables) == count and (0, 1, 2, 3, 4) not in tables
 
 
+@pytest.mark.slow
 def test_the_rule_bot_averages_15(evaluate):
     results = evaluate(ROOT / "examples" / "rule_bot.py", "--num-games", 1000, "--batch-size", 250)
     assert results["game"]["num_players"] == 2 and results["groups"][0]["sp"]["mean"] >= 15

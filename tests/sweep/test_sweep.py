@@ -21,7 +21,7 @@ from hanabi_xp.report.tables import as_markdown, sweep_table
 from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
-from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, slow, wait_for
+from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, wait_for
 
 TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
 
@@ -181,6 +181,7 @@ def states(sweep):
 
 
 @pytest.mark.filterwarnings("ignore:os.fork")
+@pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_only_it_is_tried_again(sweep, hacked, evaluating_here, trained):
     (flags, (first, second)), alone = hacked, trained("ff")
     assert_refusal(sweep(*flags)[0], "1 of 2 runs failed")
@@ -210,7 +211,8 @@ def test_a_finished_sweep_survives_a_damaged_note_and_late_snapshots(sweep, trai
     assert sweep("status")[1].split()[:2] == ["done", "100%"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, *slow(signal.SIGKILL)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
     (flags, (first, _)), _ = hacked, trained("ff")
     Path("slow").touch()

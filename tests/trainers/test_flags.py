@@ -116,6 +116,7 @@ def assert_trains_or_is_refused(run, folder, changes, cards=(3, 2, 2, 1)):
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(changes=coefficients)
 @example(changes=dict(ent_coef=0, gamma=1))
+@pytest.mark.slow
 def test_any_coefficients_train_or_are_refused(run, tmp_path_factory, changes):
     assert_trains_or_is_refused(run, tmp_path_factory.mktemp("flags"), changes)
 

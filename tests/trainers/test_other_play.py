@@ -41,6 +41,7 @@ def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_p
     assert len(results["seatings"]) == 8 and all(seating["mean"] > 0 for seating in results["seatings"])
 
 
+@pytest.mark.slow
 def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play):
     args = other_play.parse_args("--preset mini --num-players 3 --num-envs 32 --num-steps 1 --hidden-size 4".split())
     env, orders = other_play.make_env(args), list(permutations(range(3)))

@@ -256,7 +256,7 @@ def test_bfloat16_keeps_float32_state_and_nearly_the_same_gradient(played, name)
     assert 0 < np.linalg.norm(exact - rounded) < 0.2 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("name", ["ff", "lstm", *slow("local", "central")])
+@pytest.mark.parametrize("name", ["ff", *slow("lstm", "local", "central")])
 def test_every_learner_comes_to_beat_its_untrained_self(played, name):
     """At what takes seconds to learn: scoring on this turn, with no thought for later ones."""
     it = played(name)

@@ -109,6 +109,7 @@ def test_killed_runs_resume_to_identical_tensors(trained, tmp_path, name):
     assert [row["global_step"] for row in metrics(run.folder)] == [BATCH * (n + 1) for n in range(UPDATES)]
 
 
+@pytest.mark.slow
 def test_a_live_run_keeps_its_folder_and_a_second_ctrl_c_quits_at_once(run, tmp_path):
     live, flags = Run("ff", tmp_path), ["--total-timesteps", "1e7"]
     process = live.start(*flags)
