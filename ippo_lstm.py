@@ -8,12 +8,14 @@ The paper reports 24.48 in self-play and 24.45 in cross-play for two players, wi
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import json
 import math
 import os
 import re
 import select
+import shutil
 import signal
 import sys
 import time
@@ -52,7 +54,8 @@ PRESETS = {"paper": {}, "laptop": LAPTOP, "mini": MINI}
 class WithPresets(type):
     def __call__(cls, *values: object, **flags: Any) -> Any:
         flags |= zip(cls.__annotations__, values, strict=False)
-        return super().__call__(**PRESETS[flags.get("preset", "paper")] | flags)
+        warm = dict(bomb_warmup=0) if flags.get("init_from") else {}  # A trained policy has had its warm-up.
+        return super().__call__(**PRESETS[flags.get("preset", "paper")] | warm | flags)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Args(metaclass=WithPresets):
     seed: int = 1
     """seeds the weights, the deals and the moves"""
     total_timesteps: float = 1e10
-    """turns to train for, rounded down to whole updates"""
+    """turns to train for, rounded down to whole updates; raise it to train on in a --run-dir"""
     learning_rate: float = 5e-4
     """Adam's step size at the first update"""
     anneal_lr: bool = True
@@ -131,6 +134,14 @@ class Args(metaclass=WithPresets):
     _: KW_ONLY  # Additions to the paper. Left at its default, a flag below changes no run's folder or group.
     card_features: bool = False
     """add to the observation which cards are playable, and what each hint would touch"""
+    hint_features: bool = True
+    """of the card features, keep those about hints"""
+    final_ent_coef: float | None = None
+    """move the entropy coefficient linearly from --ent-coef to this; by default it is constant"""
+    muon: float = 0
+    """step the hidden layers by Muon, at this multiple of the learning rate; by default all is Adam's"""
+    init_from: str | None = None
+    """a policy or run folder whose weights to start from, with no preset's warm-up; {seed} stands for the seed"""
     bomb_weight: float | None = None
     """in training, the share of the score that losing the last life takes back; by default all of it"""
     bomb_warmup: float = 0
@@ -146,6 +157,7 @@ class Args(metaclass=WithPresets):
 
 
 GAME = ["num_players", "num_colors", "cards_per_rank", "hand_size", "max_info_tokens", "max_life_tokens"]
+SHAPE = [*GAME, "hidden_size", "card_features", "hint_features", "critic"]  # what --init-from must agree on
 # Every other flag is a setting: runs are seeds of one experiment if their settings are equal.
 NOT_SETTINGS = ["preset", "seed", "exp_name", "run_dir", "save_minutes", "num_snapshots", "resume_anyway", "eval_every"]
 NOT_SETTINGS += ["games_per_pass", "track", "wandb_project_name", "wandb_entity"]
@@ -177,16 +189,20 @@ def deal(env: HanabiEnv, key: Array, count: int) -> State:
 
 
 def redeal(env: HanabiEnv, key: Array, state: State) -> State:
-    """Replace the finished games, a few at a time. JaxMARL's `step` would deal for every game on every turn."""
-    size = len(state.terminal)
+    """Replace the finished games. A CPU is fastest dealing a few at a time; a GPU deals the same ones with no loop."""
+    size, few = len(state.terminal), math.ceil(len(state.terminal) / 16)
 
     def replace_some(loop: tuple[Array, State]) -> tuple[Array, State]:
         (key, deal_key), state = jax.random.split(loop[0]), loop[1]
-        (index,) = jnp.nonzero(state.terminal, size=math.ceil(size / 16), fill_value=size)
-        fresh = deal(env, deal_key, len(index))
+        (index,) = jnp.nonzero(state.terminal, size=few, fill_value=size)
+        fresh = deal(env, deal_key, few)
         return key, jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), state, fresh)
 
-    return jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))[1]
+    if jax.default_backend() == "cpu":  # On a GPU each test of this loop would wait for the host.
+        return jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))[1]
+    keys: Array = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=16, unroll=True)[1]
+    fresh, index = jax.vmap(lambda key: deal(env, key, few))(keys), divmod(state.terminal.cumsum() - 1, few)
+    return jax.tree.map(lambda x, new: jax.vmap(jnp.where)(state.terminal, new[index], x), state, fresh)
 
 
 def observe(env: HanabiEnv, state: State, previous: State, action: Array) -> Games:
@@ -218,7 +234,7 @@ def acting(x: Array, seat: Array) -> Array:
     return jax.lax.select_n(jnp.broadcast_to(seat, x[:, :, 0].shape), *jnp.unstack(x, axis=2))
 
 
-def card_features(env: HanabiEnv, obs: Array) -> Array:
+def card_features(env: HanabiEnv, obs: Array, with_hints: bool = True) -> Array:
     """Not in the paper: what a seat can work out about the cards from its observation, [..., obs_size] -> [..., n]."""
     colors, ranks, hand, slots = env.num_colors, env.num_ranks, env.hand_size, env.num_agents * env.hand_size
     x, cards, copies = obs.reshape(-1, env.obs_size), colors * ranks, np.tile(env.num_cards_of_rank, colors)
@@ -239,13 +255,14 @@ def card_features(env: HanabiEnv, obs: Array) -> Array:
     touched = (held @ np.hstack([np.eye(colors)[color], np.eye(ranks)[rank]])).reshape(rows, -1, hand, colors + ranks)
     good, newness = touched * chances[:, 0, slots:].reshape(rows, -1, hand, 1), np.arange(1, hand + 1)[:, None]
     hints = (good * newness).max(2) > ((touched - good) * newness).max(2), good.sum(2)  # newest is playable; how many
-    return 2 * jnp.concatenate([part.reshape(*obs.shape[:-1], -1) for part in (chances, certain, *hints)], -1)
+    parts = chances, certain, *hints * with_hints
+    return 2 * jnp.concatenate([part.reshape(*obs.shape[:-1], -1) for part in parts], -1)
 
 
 def inputs(env: HanabiEnv, args: Args, obs: Array, turn: Array) -> Array:
     """What the network is given: obs [games, seats, obs_size], turn [games] -> [games, seats, input_size]."""
     if args.card_features:
-        obs = jnp.concatenate([obs, card_features(env, obs)], -1)
+        obs = jnp.concatenate([obs, card_features(env, obs, args.hint_features)], -1)
     return obs.astype(args.dtype)
 
 
@@ -460,6 +477,27 @@ def minibatch_gradient(
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, params), passes)
 
 
+def muon(scale: float, path: jax.tree_util.KeyPath, adam: Array, momentum: Array, grad: Array) -> Array:
+    """Not in the paper: for a hidden layer, Nesterov's momentum with its singular values brought near 1."""
+    if adam.ndim < 2 or path[0].key in ("actor", "critic"):
+        return adam
+    x = (0.9 * momentum + 0.1 * grad).T
+    x /= jnp.linalg.norm(x) + 1e-9
+    for _ in range(5):  # Newton-Schulz
+        square = x @ x.T
+        x = 3.4445 * x + (2.0315 * square @ square - 4.775 * square) @ x
+    return scale * x.T
+
+
+def rollout_metrics(env: HanabiEnv, batch: Transition) -> dict[str, Array]:
+    kind, lives = batch.action // env.hand_size, batch.obs[:, :, 0, : env.hands_n_feats + env.board_n_feats]
+    bombed = (kind == 1) & (batch.reward <= 0) & (lives[..., -env.max_life_tokens :].sum(-1) == 1)
+    ended = dict(episodic_return=batch.score, episodic_length=batch.turn + 1, episodic_bombed=bombed)
+    charts = {name: x.mean(where=batch.done) for name, x in ended.items()} | dict(episodes=batch.done.sum())
+    charts |= dict(discards=(kind == 0).mean(), plays=(kind == 1).mean(), hints=(kind > 1).mean())
+    return {f"charts/{name}": x for name, x in charts.items()}
+
+
 @partial(jax.jit, static_argnames="env", donate_argnames="state")
 def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, dict[str, Array]]:
     """One rollout, its advantages and all epochs."""
@@ -474,6 +512,8 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
         grads, stats = minibatch_gradient(params, network, first_carry, batch, advantages, games)
         clipped, _ = optax.clip_by_global_norm(args.max_grad_norm).update(grads, optax.EmptyState())
         direction, adam = ADAM.update(clipped, adam)
+        if args.muon:
+            direction = jax.tree.map_with_path(partial(muon, args.muon), direction, optax.tree.get(adam, "mu"), clipped)
         params = jax.tree.map(lambda param, direction: param - args.learning_rate * direction, params, direction)
         return (params, adam), stats | {"grad_norm": optax.tree.norm(grads)}
 
@@ -483,10 +523,9 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
     minibatches = epochs.reshape(args.update_epochs * args.num_minibatches, -1)  # All seats of a game stay together.
     (params, adam), stats = jax.lax.scan(step, (state.params, state.adam), minibatches)
 
-    metrics = {f"losses/{name}": values.mean() for name, values in stats.items()}
-    metrics |= {"losses/param_norm": optax.tree.norm(params), "charts/episodes": batch.done.sum()}
-    metrics["charts/episodic_return"] = batch.score.mean(where=batch.done)
-    metrics["charts/episodic_length"] = (batch.turn + 1).mean(where=batch.done)
+    metrics = {f"losses/{name}": values.mean() for name, values in stats.items()} | rollout_metrics(env, batch)
+    metrics["losses/explained_variance"] = 1 - advantages.var() / ((advantages + batch.value).var() + 1e-8)
+    metrics["losses/param_norm"] = optax.tree.norm(params)
     return state._replace(params=params, adam=adam, key=key), metrics
 
 
@@ -512,8 +551,10 @@ def at_update(args: Args, number: int) -> Args:
     if args.bomb_warmup:
         warmth = min(max(2 * number * args.batch_size / args.bomb_warmup - 1, 0.0), 1.0)
         args = replace(args, bomb_weight=warmth * (1.0 if args.bomb_weight is None else args.bomb_weight))
-    remaining = 1 - (number - 1) / args.num_updates if args.anneal_lr else 1.0
-    return replace(args, learning_rate=args.learning_rate * remaining)
+    remaining = 1 - (number - 1) / args.num_updates
+    if args.final_ent_coef is not None:
+        args = replace(args, ent_coef=args.final_ent_coef + (args.ent_coef - args.final_ent_coef) * remaining)
+    return replace(args, learning_rate=args.learning_rate * remaining) if args.anneal_lr else args
 
 
 def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
@@ -522,6 +563,8 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
     state = init_state(env, args)
     if meta["step"]:
         state = restore(folder / "resume.safetensors", state)
+    elif args.init_from:
+        state = state._replace(params=inherited(args, state.params))
     eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
     train_step = update.lower(env, at_update(args, 1), state).compile()
     evaluate = greedy_return.lower(env, args, state.params, eval_games).compile()
@@ -542,7 +585,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "b1ade23ae739b255"
+FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "55e8abc411e80f1f"
 
 
 def flag(name: str) -> str:
@@ -567,12 +610,14 @@ def parse_args(argv: list[str]) -> Args:
     argv = [x for w in argv for x in (re.findall(r"[^][=, ]+", w) if re.match(r"--cards.per.rank=\[", w) else [w])]
     presets = re.findall(rf"(?:^| )--preset[ =]({'|'.join(PRESETS)})\b", " ".join(argv))
     args = tyro.cli(Args, args=argv, default=Args(*presets[-1:]))
+    if args.init_from:  # which changes the defaults
+        args = tyro.cli(Args, args=argv, default=Args(*presets[-1:], init_from=args.init_from))
     if args.hand_size is None:
         args = replace(args, hand_size=5 if args.num_players < 4 else 4)
 
     limits: dict[str, tuple[float, float]] = dict.fromkeys([*GAME, "update_epochs"], (1, 1000))
     limits |= dict.fromkeys(["num_envs", "num_steps", "num_minibatches"], (1, 2**20))
-    limits |= dict.fromkeys([*COEFS, "save_minutes", "num_snapshots"], (0, 10**9))
+    limits |= dict.fromkeys([*COEFS, "final_ent_coef", "muon", "save_minutes", "num_snapshots"], (0, 10**9))
     limits |= dict(gamma=(0, 1), gae_lambda=(0, 1), num_players=(2, 5), num_colors=(1, 6), seed=(0, 2**32 - 1))
     limits |= dict(clip_coef=(1e-9, 10**9), max_grad_norm=(1e-9, 10**9), total_timesteps=(1, 1e18))
     limits |= dict(hidden_size=(1, 2**14), eval_every=(1, 10**9), games_per_pass=(1, 10**9), bomb_warmup=(0, 1e18))
@@ -586,8 +631,28 @@ def parse_args(argv: list[str]) -> Args:
     require(args.num_envs % args.num_minibatches == 0, f"--num-minibatches must divide --num-envs ({args.num_envs})")
     require(args.num_updates, f"--total-timesteps must cover one update: --num-envs x --num-steps = {args.batch_size}")
     require(args.num_snapshots <= args.num_updates, f"--num-snapshots can be at most {args.num_updates}, one an update")
+    require(args.card_features or args.hint_features, "--no-hint-features needs --card-features")
     require(re.fullmatch(r"[^/\\]{1,80}", args.exp_name), "--exp-name must be 1 to 80 characters with no slash")
     return args
+
+
+def read_meta(path: Path, way_out: str) -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            meta = json.loads(file.metadata()["hanabi_xp"])
+        require(meta["format"] <= FORMAT, f"{path} has a newer format than this script: upgrade, or {way_out}")
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        sys.exit(f"error: {path} is missing, damaged or no save of a trainer ({error}): restore it, or {way_out}")
+    return meta | {"args": describe(Args())["args"] | meta["args"]}  # A flag added since was at its default.
+
+
+def parent_file(args: Args) -> Path:
+    path = Path(str(args.init_from).replace("{seed}", str(args.seed))).expanduser()
+    return path / "policy.safetensors" if path.is_dir() else path
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], names: Sequence[str]) -> str:
+    return ", ".join(f"{flag(name)} {old.get(name)} (now {new[name]})" for name in names if old.get(name) != new[name])
 
 
 def describe(args: Args) -> dict[str, Any]:
@@ -595,6 +660,11 @@ def describe(args: Args) -> dict[str, Any]:
     flags = json.loads(json.dumps(asdict(args)))
     unused = [field.name for field in fields(args) if field.kw_only and getattr(args, field.name) == field.default]
     settings = {name: value for name, value in flags.items() if name not in NOT_SETTINGS + unused}
+    parent = read_meta(parent_file(args), "choose another --init-from") if args.init_from else {}
+    if parent:  # The setting is the parent's experiment and not its file, so that seeds stay one group.
+        unfit = changes(parent["args"], flags, [name for name in SHAPE if name in flags])
+        require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
+        settings["init_from"] = f"{parent['group']}@{parent['step']}"
     texts = json.dumps([SCRIPT, settings], sort_keys=True), SOURCE, SOURCE.replace(SEAL, "")
     digest, source_hash, seal = (hashlib.sha256(text.encode()).hexdigest() for text in texts)
     size = f"{args.num_players}p{args.num_colors}c_w{args.hidden_size}"
@@ -602,6 +672,7 @@ def describe(args: Args) -> dict[str, Any]:
     meta = dict(format=FORMAT, script=SCRIPT, args=flags, settings=settings, game={name: flags[name] for name in GAME})
     meta |= dict(group=group, versions={name: version(name) for name in ("jax", "flax", "optax", "jaxmarl")})
     lineage = FIRST_RELEASE if seal.startswith(SEAL) else source_hash
+    meta |= dict(parent_seed=parent["args"]["seed"]) if parent else {}
     return meta | dict(source=SOURCE, source_hash=source_hash, lineage=lineage)
 
 
@@ -620,11 +691,15 @@ def save(path: Path, tree: object, meta: dict[str, Any]) -> None:
     os.replace(file.name, path)
 
 
-def restore(path: Path, like: TrainState) -> TrainState:
-    saved, wanted = safetensors.numpy.load_file(path), flatten(like)
-    differ = sorted({(k, x.shape) for k, x in saved.items()} ^ {(k, x.shape) for k, x in wanted.items()})
-    require(not differ, f"{path} does not fit this script's state, at {differ[:1]}: choose another --run-dir")
-    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
+def restore(path: Path, like: Any, way_out: str = "choose another --run-dir") -> Any:
+    saved = {name: x for name, x in safetensors.numpy.load_file(path).items() if not name.startswith("probe/")}
+    differ = sorted({(k, x.shape) for k, x in saved.items()} ^ {(k, x.shape) for k, x in flatten(like).items()})
+    require(not differ, f"{path} does not fit {SCRIPT}.py, at {differ[:1]}: {way_out}")
+    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in flatten(like)])
+
+
+def inherited(args: Args, like: Params) -> Params:
+    return restore(parent_file(args), {"params": like}, "--init-from needs a policy of the same network")["params"]
 
 
 @partial(jax.jit, static_argnames="apply")
@@ -640,23 +715,20 @@ def last_save(folder: Path, args: Args, meta: dict[str, Any]) -> dict[str, Any] 
     saves, elsewhere = {}, "choose another --run-dir"
     for path in [*folder.glob("resume.safetensors"), *folder.glob("policy.safetensors")]:
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                saves[path.stem] = saved = json.loads(file.metadata()["hanabi_xp"])
-            require(saved["format"] <= FORMAT, f"{path} has a newer format than this script: upgrade, or {elsewhere}")
-        except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-            if saves and isinstance(error, safetensors.SafetensorError):
+            saves[path.stem] = saved = read_meta(path, elsewhere)
+        except SystemExit as error:
+            if saves and isinstance(error.__context__, safetensors.SafetensorError):
                 continue  # The resume file is whole, and the policy will be written again from it.
-            sys.exit(f"error: {path} is damaged or is no save of a trainer ({error}): restore it, or {elsewhere}")
+            raise
         require(saved["script"] == SCRIPT, f"{folder} holds a run of {saved['script']}.py: {elsewhere}")
-        old, new = describe(Args())["args"] | saved["args"], meta["args"]  # A flag added since was at its default.
-        differ = [k for k in new if old[k] != new[k] and (k == "seed" or k not in NOT_SETTINGS)]
-        flags = ", ".join(f"{flag(k)} {old[k]} (now {new[k]})" for k in differ)
-        require(not differ, f"{folder} holds a run with {flags}: use those flags, or {elsewhere}")
+        free = NOT_SETTINGS + ["total_timesteps"] * (saved["args"]["total_timesteps"] < args.total_timesteps)
+        differ = changes(saved["args"], meta["args"], [k for k in meta["args"] if k == "seed" or k not in free])
+        require(not differ, f"{folder} holds a run with {differ}: use those flags, or {elsewhere}")
     if latest := saves.get("resume") or saves.get("policy"):
         edited = f"{SCRIPT}.py was edited since {folder} was saved: pass --resume-anyway to go on, or {elsewhere}"
         require(args.resume_anyway or latest.get("lineage", latest["source_hash"]) == meta["lineage"], edited)
-    if saves.get("policy", {}).get("finished"):
-        print(f"{folder} is finished: nothing to do.")
+    if saves.get("policy", {}).get("finished") and saves["policy"]["step"] == args.num_updates * args.batch_size:
+        print(f"{folder} is finished: nothing to do. To train on, give it as --run-dir and raise --total-timesteps.")
         if args.track and "WANDB_SWEEP_ID" in os.environ and (run := start_wandb(args, folder, saves["policy"])):
             run.finish()  # The sweep's cell now has the scores.
         sys.exit(0)
@@ -664,6 +736,24 @@ def last_save(folder: Path, args: Args, meta: dict[str, Any]) -> dict[str, Any] 
     used = saves or (log.exists() and log.read_bytes().count(b"\n") > 1)
     require("resume" in saves or not used, f"{folder} holds a run but no resume.safetensors: {elsewhere}")
     return saves.get("resume")
+
+
+def take_up(folder: Path, args: Args, meta: dict[str, Any]) -> dict[str, Any]:
+    """`meta`, with where the run stands."""
+    if not (saved := last_save(folder, args, meta)):
+        for other in {*Path("runs").glob(f"{glob.escape(meta['group'][:-8])}*/seed{args.seed}")} - {folder}:
+            with contextlib.suppress(SystemExit):
+                if not args.run_dir and last_save(other, args, meta):
+                    say(f"Starting afresh. To train on from a shorter run, give --run-dir {other}", 2)
+        return meta | dict(step=0, finished=False, log_bytes=0, wandb_id=uuid.uuid4().hex[:12])
+    settings = meta["settings"] | {k: x for k, x in saved["settings"].items() if k in ("init_from", "raised_at")}
+    finished = saved["step"] == args.num_updates * args.batch_size
+    if saved["args"]["total_timesteps"] < args.total_timesteps and not finished:
+        (folder / "snapshots").mkdir(exist_ok=True)
+        shutil.copy(folder / "policy.safetensors", folder / f"snapshots/{saved['step']}.safetensors")
+        if args.anneal_lr or args.final_ent_coef is not None:  # Its schedule jumps, so it is no seed of one long run.
+            settings["raised_at"] = [*settings.get("raised_at", []), saved["step"]]
+    return meta | {k: saved[k] for k in ("step", "log_bytes", "wandb_id")} | dict(settings=settings, finished=finished)
 
 
 def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
@@ -675,6 +765,9 @@ def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
         try:
             run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, id=run_id, resume="allow", **names)
             run.define_metric("*", step_metric="global_step")  # log(step=...) would drop a resumed run's lines.
+            (code := Path(run.dir, "code")).mkdir(exist_ok=True)
+            (code / f"{SCRIPT}.py").write_text(meta["source"], encoding="utf-8")
+            run.log_code(str(code), exclude_fn=lambda *_: False)
             if run.id != meta["wandb_id"] and meta["step"]:
                 for line in (folder / "metrics.jsonl").read_text().splitlines()[: meta["step"] // args.batch_size]:
                     run.log(json.loads(line))
@@ -712,7 +805,7 @@ class Logbook:
         self.meta |= dict(step=step, finished=number == args.num_updates)
         speed = (step - self.first_step) / (time.monotonic() - self.began_at)
         row = {"global_step": step, "charts/SPS": round(speed)} | row
-        row["charts/learning_rate"] = at_update(args, number).learning_rate
+        row |= {f"charts/{name}": getattr(at_update(args, number), name) for name in ("learning_rate", "ent_coef")}
         self.file.write(json.dumps(row).encode() + b"\n")
         try:
             if self.run:
@@ -780,11 +873,11 @@ def main() -> None:
             require(fits, f"this run needs about {need / 1e9:,.0f} GB or more, which this machine lacks: {smaller}")
             if args.total_timesteps * (args.hidden_size + 64) ** 2 > 5e13:  # A CPU does 1e13 to 5e13 a day.
                 say("This will take days or more on a CPU. Use a GPU, or try --preset laptop.", 2)
+        if args.init_from:
+            inherited(args, jax.eval_shape(partial(init_state, make_env(args), args)).params)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock", timeout=0):
-            fresh = dict(step=0, finished=False, log_bytes=0, wandb_id=uuid.uuid4().hex[:12])
-            saved = last_save(folder, args, meta) or fresh
-            meta |= {name: saved[name] for name in fresh}
+            meta = take_up(folder, args, meta)
             resuming = f" Resuming from step {meta['step']:,}." * (meta["step"] > 0)
             say(f"Training in {folder} on {jax.devices()[0].device_kind}.{resuming}")
             run = start_wandb(args, folder, meta) if args.track else None

@@ -52,7 +52,7 @@ def shared_compilations(tmp_path_factory):
         for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
         for learner in LEARNERS:
-            patch.setattr(load(learner)[0], "make_env", lambda args: make_env(ippo_ff.describe(args)["game"]))
+            patch.setattr(load(learner)[0], "make_env", lambda args: make_env({k: vars(args)[k] for k in ippo_ff.GAME}))
         yield
 
 

@@ -21,7 +21,7 @@ IMPOSSIBLE = """--num-players 1, --num-players 6, --num-colors 7, --hand-size 25
 --clip-coef 0, --max-grad-norm 0, --seed -1, --max-life-tokens 0, --max-info-tokens 0, --save-minutes nan,
 --num-snapshots 99999, --eval-every 0, --games-per-pass 0, --exp-name a/b, --num-envs 99999999999999999999999,
 --hidden-size 1000000, --num-envs 4000000, --num-envs 1048576 --num-steps 4096, --cards-per-rank 3 999999999,
---bomb-warmup -1, --bomb-weight nan"""
+--bomb-warmup -1, --bomb-weight nan, --final-ent-coef -1, --muon nan, --no-hint-features"""
 
 
 @pytest.mark.parametrize("flags", [flags.strip() for flags in IMPOSSIBLE.split(",")])
@@ -49,6 +49,8 @@ def test_the_default_folder_differs_with_every_setting_and_with_nothing_else():
 
     changes = dict(anneal_lr=["--no-anneal-lr"], dtype=["--dtype=bfloat16"], total_timesteps=["--total-timesteps=1e9"])
     changes |= dict(card_features=["--card-features"], mover_only=["--mover-only"])
+    changes |= dict(hint_features=["--card-features", "--no-hint-features"])
+    changes |= dict(init_from=["--preset=mini", f"--init-from={ROOT}/policies/ff_ent0.1/seed1"])
     for name in {field.name for field in fields(trainer.Args)} - set(trainer.NOT_SETTINGS) - set(changes):
         value = 0.1234567 if name in trainer.COEFS else {"num_players": 3, "cards_per_rank": 9}.get(name, 2)
         changes[name] = [trainer.flag(name), str(8 if name == "num_envs" else value)]

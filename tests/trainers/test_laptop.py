@@ -77,6 +77,64 @@ def test_card_features_equal_a_slow_version_from_the_state(game):
     assert features.any((0, 1)).mean() > 0.85 and not games.state.player_hands.any((3, 4)).all()  # Decks ran out.
 
 
+def test_without_hint_features_the_others_stay():
+    env, games = positions("tiny")
+    flags = [*TINY, "--card-features"], [*TINY, "--card-features", "--no-hint-features"]
+    seen = jax.jit(partial(ippo_ff.inputs, env))
+    whole, part = (seen(ippo_ff.parse_args(some), games.obs, games.state.step) for some in flags)
+    np.testing.assert_array_equal(whole[..., : -2 * 2 * (2 + 4)], part)  # two for each hint to each of two partners
+
+
+def test_the_entropy_coefficient_falls_linearly_whatever_the_learning_rate_does():
+    args = ippo_ff.parse_args([*TINY, "--ent-coef", "0.3", "--final-ent-coef", "0.1", "--no-anneal-lr"])
+    assert [ippo_ff.at_update(args, n).ent_coef for n in (1, 101, 200)] == pytest.approx([0.3, 0.2, 0.101])
+    assert ippo_ff.at_update(ippo_ff.parse_args(TINY), 101).ent_coef == 0.05
+
+
+def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
+    rng = np.random.default_rng(0)
+    layer = dict(kernel=np.float32(rng.normal(size=(9, 4)) * [1, 2, 5, 20]), bias=np.ones(4, np.float32))
+    momentum = dict(embed=layer, actor=layer)
+    adam, grad = jax.tree.map(np.sign, momentum), jax.tree.map(np.zeros_like, momentum)
+    steps = jax.tree.map_with_path(partial(ippo_ff.muon, 10), adam, momentum, grad)
+    u, _, v = np.linalg.svd(layer["kernel"], full_matrices=False)
+    stretch = u.T @ np.array(steps["embed"].pop("kernel")) @ v.T
+    assert ((6.5 < stretch.diagonal()) & (stretch.diagonal() < 12.5)).all()
+    np.testing.assert_allclose(stretch, np.diag(stretch.diagonal()), atol=0.01)
+    np.testing.assert_equal(steps, dict(embed=dict(bias=adam["embed"]["bias"]), actor=adam["actor"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ff", "central"])
+def test_muon_and_the_schedule_reach_the_update(trained, name):
+    plain, muon = metrics(trained(name)), metrics(trained(name, "--muon", "3"))
+    falling = metrics(trained(name, "--final-ent-coef", "0"))
+    assert falling[-1]["charts/ent_coef"] == pytest.approx(0.05 / 200)
+    assert len({rows[-1]["losses/param_norm"] for rows in (plain, muon, falling)}) == 3
+
+
+def test_the_logged_shares_are_those_of_the_games():
+    env, games = positions("tiny")
+    state, rng = games.state, np.random.default_rng(0)
+    action = np.array([rng.choice(np.flatnonzero(row)) for row in np.array(ippo_ff.legal_moves(env, state))])
+    lives = np.arange(5) < rng.integers(1, 3, (len(action), 1))
+    state = state.replace(life_tokens=np.float32(lives))
+
+    @jax.jit
+    def turn(state):
+        before = ippo_ff.observe(env, state, state, action)
+        after, reward, done = ippo_ff.step_games(env, before, action, None)
+        batch = ippo_ff.Transition(before.obs, None, None, state.step, action, None, reward, done, state.score + reward)
+        return ippo_ff.rollout_metrics(env, jax.tree.map(lambda x: x[None], batch)), after.state
+
+    logged, after = jax.device_get(turn(state))
+    assert 0 < logged["charts/episodic_bombed"] == pytest.approx(after.out_of_lives[after.terminal].mean())
+    assert (after.out_of_lives & (state.score == 0)).any() and not after.out_of_lives[after.terminal].all()
+    kinds = np.array([env.action_encoding[move][0] for move in action])
+    for name in ("plays", "discards", "hints"):
+        assert logged[f"charts/{name}"] == pytest.approx(np.mean(kinds == name[0].upper()))
+
+
 @pytest.mark.parametrize("seat", range(3))
 def test_a_seats_own_cards_reach_neither_its_features_nor_the_public_stream(seat):
     env, games = positions("tiny")
@@ -130,7 +188,9 @@ def test_mover_only_makes_the_same_moves_and_keeps_the_movers_rows():
 
 @pytest.mark.parametrize(("name", "players"), [("ff", 5), ("lstm", 4), ("central", 2)])
 def test_the_preset_gives_an_update_for_any_trainer(name, players):
-    trainer, args = load(name, ["--preset", "laptop", "--num-players", str(players), "--dtype", "bfloat16"])
+    trainer, args = load(
+        name, ["--preset", "laptop", "--num-players", str(players), "--dtype", "bfloat16", "--muon", "1"]
+    )
     env = trainer.make_env(args)
     state = jax.eval_shape(partial(trainer.init_state, env, args))
     after, _ = trainer.update.eval_shape(env, args, state)

@@ -39,6 +39,18 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
         assert "5000x" in for_cuda(traced)
 
 
+def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_host(learner_of, monkeypatch):
+    ff, key = learner_of("ff"), jax.random.PRNGKey(1)
+    state, dealt = ff.trainer.new_games(ff.env, jax.random.PRNGKey(0), 40).state, {}
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        redeal = jax.jit(partial(ff.trainer.redeal, ff.env))
+        assert ("while[" in str(redeal.trace(key, state).jaxpr)) == (backend == "cpu")
+        ended = [np.random.default_rng(0).random(40) < share for share in (0, 0.3, 1)]
+        dealt[backend] = jax.device_get(jax.tree.leaves([redeal(key, state.replace(terminal=x)) for x in ended]))
+    np.testing.assert_equal(dealt["cpu"], dealt["gpu"])
+
+
 def test_no_seed_or_coefficient_is_baked_into_the_update():
     other = "--seed 7 --ent-coef 0.1 --gae-lambda 0.5 --gamma 0.9 --learning-rate 1e-3 --total-timesteps 1e9"
     other += " --clip-coef 0.1 --vf-coef 1 --max-grad-norm 2"

@@ -49,6 +49,9 @@ def test_wandb_gets_one_run_for_each_seed_and_continues_it(run, at_update, tmp_p
     assert wandb_items(other.config.update).items() >= {"ent_coef": 0.05, "seed": 2}.items()
     assert any((record.metric.glob_name, record.metric.step_metric) == ("*", "global_step") for record in starts[1])
     assert history(starts[0]) + history(starts[1]) == metrics(tmp_path / "1")
+    (code,) = (record.artifact for record in starts[2] if record.HasField("artifact"))
+    (entry,) = code.manifest.contents
+    assert (code.type, entry.path, entry.size) == ("code", "ippo_ff.py", (ROOT / "ippo_ff.py").stat().st_size)
     assert list(map(ending, starts)) == [(True, 128 + signal.SIGTERM), (False, 0), (False, 0)]
 
 
