@@ -4,7 +4,7 @@ python xp_eval.py runs/ examples/rule_bot.py --out results
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tyro
@@ -36,11 +36,13 @@ class Args(Games):
     """the wandb team"""
     max_seatings: int | None = None
     """in a group with more cross-play seatings than this, play a balanced sample of them"""
+    ignore_setting: tyro.conf.UseAppendAction[list[str]] = field(default_factory=list)
+    """a flag in which the seeds of one group may differ"""
 
 
 def evaluate(args: Args) -> Results:
     """The contents of results.json."""
-    lineup = Lineup.find(args, args.snapshots, args.max_seatings)  # the policies, their game and their groups
+    lineup = Lineup.find(args, args.snapshots, args.max_seatings, args.ignore_setting)  # policies, game and groups
     seatings = lineup.seat(args.within_groups, args.mixed, args.max_mixed)
     played = lineup.play(make_env(lineup.game), progress(seatings), args.out)
     return lineup.summarise(played)

@@ -6,7 +6,7 @@ results = hanabi_xp.cross_play(["runs/mine", "examples/rule_bot.py"], num_games=
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +21,8 @@ from hanabi_xp.evaluation.lineup import Lineup, progress
 from hanabi_xp.evaluation.options import Games, check
 from hanabi_xp.evaluation.policy import Loader, Tree, common_game, find_entries, make_env
 from hanabi_xp.report import output
-from hanabi_xp.report.plot import FIGURES, draw
+from hanabi_xp.report.arrange import arranged
+from hanabi_xp.report.plot import FIGURES, Look, draw
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -57,6 +58,12 @@ class Results:
         for seating in self.seatings:
             matrix[tuple(seating["seats"])] = seating["mean"]
         return matrix
+
+    @as_library()
+    def arrange(self, order: Iterable[str | int] = (), rename: Mapping[str, str] | None = None) -> Results:
+        """A copy with its groups reordered and renamed, as by xp_plot's --order and --rename."""
+        names = [(str(old), new) for old, new in (rename or {}).items()]
+        return Results(*arranged([self.data], [order] if isinstance(order, str) else map(str, order), names))
 
     @as_library()
     def save(self, out: PathLike) -> None:
@@ -107,6 +114,7 @@ def cross_play(
     wandb_project_name: str = "hanabi-xp",
     wandb_entity: str | None = None,
     max_seatings: int | None = None,
+    ignore_setting: str | Iterable[str] = (),
 ) -> Results:
     """Play checkpoints, folders of runs and partner files together. The keywords are xp_eval's flags.
 
@@ -120,7 +128,8 @@ def cross_play(
         if not folder:
             raise Refusal("track=True needs `out`, a folder for the figures that it sends")
         output.require_login()
-    lineup = Lineup.find(args, snapshots, max_seatings)
+    ignore = [ignore_setting] if isinstance(ignore_setting, str) else ignore_setting
+    lineup = Lineup.find(args, snapshots, max_seatings, ignore)
     seatings = lineup.seat(within_groups, mixed, max_mixed)
     results = lineup.summarise(lineup.play(make_env(lineup.game), progress(seatings), folder))
     if folder:
@@ -157,10 +166,12 @@ def load_results(path: PathLike) -> Results:
 
 
 @as_library()
-def plot(results: Results, name: str = "matrix") -> Figure:
+def plot(
+    results: Results, name: str = "matrix", *, title: str | None = None, color_range: tuple[float, float] | None = None
+) -> Figure:
     """One of xp_eval's figures: matrix, blocks, entropy or steps."""
     if not isinstance(results, Results):
         raise Refusal(f"plot needs what cross_play or load_results returns, not a {type(results).__name__}")
     if name not in FIGURES:
         raise Refusal(f"there is no figure {name!r}: choose from {', '.join(FIGURES)}")
-    return draw(results.data, [name])[name]
+    return draw(results.data, [name], Look(title, color_range))[name]

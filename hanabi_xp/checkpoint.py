@@ -24,7 +24,7 @@ class GameSize(TypedDict):
 
 
 class Meta(TypedDict, total=False):
-    """A checkpoint has every key. A partner file has none."""
+    """A checkpoint has META_KEYS. A partner file has none."""
 
     format: int
     script: str
@@ -37,6 +37,7 @@ class Meta(TypedDict, total=False):
     source: str
     source_hash: str
     lineage: str  # equal for the unedited releases of a trainer; the first release has only source_hash
+    parent_seed: int  # only with --init-from
 
 
 def read_meta(path: Path) -> Meta:

@@ -49,6 +49,18 @@ def test_stored_results_load_and_plot():
     assert sorted(drawn.ravel()) == sorted(results.matrix.ravel())
 
 
+def test_groups_are_renamed_and_a_figure_is_restyled_from_python():
+    results = hanabi_xp.load_results(DATA / "format1")
+    figure = hanabi_xp.plot(results.arrange([1], {1: "Ours"}), "blocks", title="Mine", color_range=(0, 25))
+    (axes,) = figure.axes
+    assert (axes.get_title(), axes.get_yticklabels()[0].get_text(), axes.images[0].get_clim()) == (
+        "Mine",
+        "Ours",
+        (0, 25),
+    )
+    assert results == hanabi_xp.load_results(DATA / "format1")
+
+
 def test_a_loaded_policy_answers_its_probe(trained):
     policy, stored = hanabi_xp.load_policy(str(trained("lstm"))), read(trained("lstm") / "policy.safetensors")[0]
     obs, legal = stored["probe/obs"][0], stored["probe/legal"][0]

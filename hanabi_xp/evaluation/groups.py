@@ -1,12 +1,14 @@
 """Sort policies into groups of seeds, name them, and decide who plays with whom."""
 
+import difflib
 import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import permutations, product
 
-from hanabi_xp.checkpoint import digest, lineage
+from hanabi_xp.checkpoint import Meta, digest, lineage
 from hanabi_xp.errors import Refusal, note
 from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.evaluation.schema import Described, Group, Seats
@@ -31,6 +33,22 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     return list(kept.values())
 
 
+def ignoring(entries: Sequence[Entry], names: Iterable[str]) -> list[Entry]:
+    """The entries without these settings, so that runs which differ only in them are one group."""
+    known = {name for entry in entries for name in [*entry.meta.get("args", {}), *entry.meta.get("settings", {})]}
+    wanted, kept = {name.strip().lstrip("-").replace("-", "_") for name in names}, []
+    for name in sorted(wanted - known):
+        guess = "".join(f": did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+        raise Refusal(f"--ignore-setting {name} is no flag of any of these runs{guess}")
+    for entry in entries:
+        settings = entry.meta.get("settings", {})
+        if ignored := dict[str, object]((name, x) for name, x in settings.items() if name in wanted):
+            rest = {name: x for name, x in settings.items() if name not in wanted}
+            entry = replace(entry, meta=entry.meta | Meta(settings=rest), ignored=ignored)
+        kept.append(entry)
+    return kept
+
+
 def printable(name: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
@@ -47,7 +65,7 @@ def pools(entries: Sequence[Entry]) -> list[list[int]]:
     members, seen = defaultdict(list), Counter[object]()
     for index, entry in enumerate(entries):
         pool = experiment(entry), frozenset(sources[experiment(entry), exp_name(entry)])
-        seed = pool, entry.meta.get("args", {}).get("seed")
+        seed = pool, entry.meta.get("args", {}).get("seed"), str(entry.ignored)
         seen[seed] += 1  # A second run of one seed is not independent of the first, so it starts another group.
         members[pool, seen[seed]].append(index)
     return list(members.values())
@@ -80,6 +98,9 @@ def make_groups(entries: Sequence[Entry]) -> list[Group]:
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         if len(sources := sorted({lineage(meta) for meta in metas if meta})) > 1:
             note(f"the seeds of {name} were trained by different versions of {script}.py")
+        starts = [meta.get("parent_seed", meta.get("args", {}).get("seed")) for meta in metas]
+        if len(set(starts)) < len(starts) and not entry.curve_only:
+            note(f"some runs of {name} share a seed or began from one policy, so its XP is not of independent seeds")
         groups.append(
             Group(
                 name=name,
@@ -98,9 +119,13 @@ def make_groups(entries: Sequence[Entry]) -> list[Group]:
 def describe_policies(entries: Sequence[Entry], groups: Sequence[Group]) -> list[Described]:
     """The `policies` of results.json."""
     group_names = {index: group["name"] for group in groups for index in group["policies"]}
+
+    def own(entry: Entry) -> dict[str, object]:
+        return entry.ignored | {"seed": entry.meta["args"].get("seed")} if entry.meta else {}
+
     return [
         Described(
-            name=group_names[index] + (f" seed={entry.meta['args'].get('seed')}" if entry.meta else ""),
+            name=printable(" ".join([group_names[index], *(f"{name}={x}" for name, x in own(entry).items())])),
             path=str(entry.path),
             args=entry.meta.get("args", {}),
             step=entry.meta.get("step", 0),

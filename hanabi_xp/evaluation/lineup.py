@@ -16,7 +16,14 @@ from tqdm import tqdm
 
 from hanabi_xp.checkpoint import FORMAT, GameSize
 from hanabi_xp.errors import Refusal, note
-from hanabi_xp.evaluation.groups import cross_tables, describe_policies, make_groups, make_seatings, without_repeats
+from hanabi_xp.evaluation.groups import (
+    cross_tables,
+    describe_policies,
+    ignoring,
+    make_groups,
+    make_seatings,
+    without_repeats,
+)
 from hanabi_xp.evaluation.options import Games, require_count
 from hanabi_xp.evaluation.play import Cache, Rules, play
 from hanabi_xp.evaluation.policy import Entry, Loader, common_game, find_entries
@@ -38,10 +45,10 @@ class Lineup:
     max_seatings: int | None
 
     @classmethod
-    def find(cls, args: Games, snapshots: bool, max_seatings: int | None) -> Lineup:
+    def find(cls, args: Games, snapshots: bool, max_seatings: int | None, ignore: Iterable[str] = ()) -> Lineup:
         if max_seatings is not None:
             require_count("max_seatings", max_seatings)
-        entries = without_repeats(find_entries(args.paths, snapshots))
+        entries = without_repeats(ignoring(find_entries(args.paths, snapshots), ignore))
         return cls(args, entries, common_game(entries, args.num_players), make_groups(entries), max_seatings)
 
     def seat(self, within_groups: bool, mixed: bool, max_mixed: int) -> list[Seats]:
@@ -84,7 +91,7 @@ class Lineup:
         )
 
 
-def progress(seatings: Sequence[Seats]) -> Iterator[Seats]:
+def progress(seatings: Sequence[Seats], unit: str = "seatings") -> Iterator[Seats]:
     """A line now and then. The time left is by the median of the latest seatings, which leaves out compiling."""
     laps, printed = deque[float](maxlen=9), time.monotonic()
     pause, end = (0.5, "\x1b[K\r") if sys.stderr.isatty() else (10, "\n")
@@ -96,6 +103,6 @@ def progress(seatings: Sequence[Seats]) -> Iterator[Seats]:
             laps.append(now - began)
         if now - printed > pause or done == len(seatings):
             left = (len(seatings) - done) * statistics.median(laps) if len(laps) > 2 else 0
-            line, printed = f"{done} of {len(seatings)} seatings", now
+            line, printed = f"{done} of {len(seatings)} {unit}", now
             line += f", {tqdm.format_interval(left)} left" if left else ""
             print(line, end=end if done < len(seatings) else end.rstrip() + "\n", file=sys.stderr)

@@ -73,12 +73,18 @@ def deal(env: HanabiEnv, seed: np.uint32, games: Array, alive: Array, watching: 
     # Each completed colour can add a turn, by the hint that it returns.
     size = env.deck_size + longest_game(env) + env.num_colors
     draws = jax.vmap(partial(jax.random.uniform, shape=(size,)))(keys)
-    state = jax.vmap(env.reset_game_from_deck)(env.get_full_deck()[draws[:, : env.deck_size].argsort()])
+    decks = env.get_full_deck()[draws[:, : env.deck_size].argsort()]
+    return open_table(env, decks, alive, watching), draws[:, env.deck_size :].T
+
+
+@partial(jax.jit, static_argnames=("env", "watching"))
+def open_table(env: HanabiEnv, decks: Array, alive: Array, watching: bool) -> Table:
+    """decks [games, cards, colours, ranks] are one-hot, top card first."""
+    state = jax.vmap(env.reset_game_from_deck)(decks)
     state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
     state = jax.lax.optimization_barrier(state)  # Or the compiler spends seconds folding the opening's constants.
-    zeros = jnp.zeros(len(games), int)
-    table = Table(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
-    return table, draws[:, env.deck_size :].T
+    zeros = jnp.zeros(len(decks), int)
+    return Table(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
 
 
 @partial(jax.jit, static_argnames="env", donate_argnames="table")
@@ -111,41 +117,69 @@ class Players:
 
     def __init__(self, seats: Sequence[Policy], games: np.ndarray) -> None:
         self.seats, self.params = seats, [policy.params for policy in seats]
-        self.carries = [policy.initial_carry(len(games)) for policy in seats]
+        self.carries, self.turn = [policy.initial_carry(len(games)) for policy in seats], 0
+        self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
 
-    def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array]) -> Array:
+    def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array], alive: Array | None = None) -> Array:
         """Show a Table's views to the seats -> the acting one's logits."""
+        self.turn, going = turn, np.ones(len(obs[0]), bool) if alive is None else alive
         for offset, view in enumerate(zip(obs, legal, strict=True)):
             seat = (turn + offset) % len(self.seats)
             policy, params, carry = self.seats[seat], self.params[seat], self.carries[seat]
             try:
-                if not offset:
-                    self.carries[seat], logits = policy.apply(params, carry, *view)
-                elif jax.tree.leaves(carry):
-                    self.carries[seat] = watch(policy.apply, params, carry, *view)
+                if policy.told:  # Its callbacks run whether or not it acts, and one at a time.
+                    answer = jax.block_until_ready(policy.apply(params, carry, *view, **policy.news(turn, going)))
+                elif not offset:
+                    answer = policy.apply(params, carry, *view)
+                else:
+                    answer = watch(policy.apply, params, carry, *view) if jax.tree.leaves(carry) else carry, None
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
+            self.carries[seat] = answer[0]
+            if not offset:
+                logits = answer[1]
         return logits
+
+    def see(self, turn: int, table: Table) -> Array:
+        return self.think(turn, table.obs, table.legal, table.alive)
+
+    def finish(self, table: Table) -> None:
+        """Tell those who ask that the last games are over too."""
+        if any(policy.told for policy in self.seats):
+            self.think(self.turn + 1, table.obs, table.legal, jnp.zeros_like(table.alive))
+
+
+def require_numbers(has_nan: object, policy: Policy, turn: int) -> None:
+    if has_nan:
+        raise Refusal(f"{policy.entry.path} returned NaN logits on turn {turn}: mend its apply function")
 
 
 def play_batch(
-    env: HanabiEnv, seats: Sequence[Policy], rules: Rules, games: np.ndarray, spy: Spy | None = None
+    env: HanabiEnv,
+    seats: Sequence[Policy],
+    rules: Rules,
+    games: np.ndarray,
+    spy: Spy | None = None,
+    shadows: Sequence[Players] = (),
 ) -> Table:
-    """Play the numbered games until the last ends. `spy(turn, table, logits, action)` is called before each move."""
+    """Play the numbered games until the last ends. `spy(turn, table, logits, action)` is called before each move.
+
+    `shadows` are other players, to whom the spy shows the same games.
+    """
     players = Players(seats, games)
-    watching = bool(jax.tree.leaves(players.carries))
+    watching = any(some.watching for some in (players, *shadows))
     table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, watching)
     for turn, turn_luck in enumerate(np.asarray(luck)):
-        logits = players.think(turn, table.obs, table.legal)
+        logits = players.see(turn, table)
         action, has_nan = choose(logits, table.legal[0], table.alive, turn_luck, rules.sample)
         if spy:
             spy(turn, table, logits, action)
         table = advance(env, table, action)
-        if has_nan:
-            culprit = seats[turn % len(seats)].entry.path
-            raise Refusal(f"{culprit} returned NaN logits on turn {turn}: mend its apply function")
+        require_numbers(has_nan, seats[turn % len(seats)], turn)
         if not np.array(table.alive).any():
             break
+    for some in (players, *shadows):
+        some.finish(table)
     return table
 
 

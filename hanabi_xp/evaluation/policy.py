@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import shutil
 import sys
@@ -22,7 +23,7 @@ from flax.traverse_util import unflatten_dict
 from hanabi_xp.checkpoint import FORMAT as FORMAT
 from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest, read_meta
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.folders import in_order, policies_below
+from hanabi_xp.evaluation.folders import in_order, locate, policies_below
 from hanabi_xp.evaluation.source import SCRIPTS, run_source
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Entry:
     weights: str = ""  # their hash
     curve_only: bool = False  # a snapshot that meets only its own group
     copy: Path | None = None  # of a run that is still training, and so may save over `path`
+    ignored: dict[str, object] = field(default_factory=dict)  # what --ignore-setting took out of its settings
 
 
 @dataclass
@@ -49,10 +51,15 @@ class Policy:
     initial_carry: Callable[[int], Tree]
     apply: Callable[..., tuple[Tree, jax.Array]]  # jitted, and shared by all policies of one architecture
     content: str | None  # a hash of all that decides its moves; None if that cannot be known
+    told: bool = False  # whether `apply` takes `first` and `done`
 
     @property
     def params(self) -> Tree:
         return load_params(self.entry.copy or self.entry.path, self.entry.weights) if self.entry.meta else {}
+
+    def news(self, turn: int | jax.Array, alive: np.ndarray | jax.Array) -> dict[str, Tree]:
+        """The keywords for `apply`."""
+        return dict(first=alive & (turn == 0), done=~alive) if self.told else {}
 
 
 def read_checkpoint(path: Path, shown_as: Path | None = None) -> tuple[Entry, dict[str, Tree]]:
@@ -86,7 +93,7 @@ def checkpoint_entry(path: Path) -> Entry:
 
 def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
     entries = []
-    for path in paths:
+    for path in map(locate, paths):
         if path.is_dir():
             entries += [checkpoint_entry(file) for file in policies_below(path)]
         elif path.is_file():
@@ -169,9 +176,11 @@ class Loader:
         if not hasattr(module, "make_policy"):
             raise ValueError("it defines no make_policy(env, args)")
         initial_carry, apply = module.make_policy(self.env, dict(entry.meta.get("args", {})))
+        keywords = [x.name for x in inspect.signature(apply).parameters.values() if x.kind == x.KEYWORD_ONLY]
+        told = {"first", "done"} <= set(keywords)
 
-        def checked(params: Tree, carry: Tree, obs: jax.Array, legal: jax.Array) -> tuple[Tree, jax.Array]:
-            new_carry, logits = apply(params, carry, obs, legal)
+        def checked(params: Tree, carry: Tree, obs: jax.Array, legal: jax.Array, **news: Tree) -> tuple[Tree, Tree]:
+            new_carry, logits = apply(params, carry, obs, legal, **news)
             if np.shape(logits) != legal.shape:
                 raise ValueError(f"its logits have shape {np.shape(logits)}, not [batch, actions] = {legal.shape}")
             if signature(new_carry) != signature(carry):
@@ -180,9 +189,10 @@ class Loader:
 
         jitted, rows = jax.jit(checked), 3
         inputs = np.zeros((rows, self.env.obs_size), np.float32), np.ones((rows, self.env.num_moves), bool)
-        program = jitted.lower(params, jax.device_put(initial_carry(rows)), *inputs).as_text()
-        if not entry.meta:
-            return Policy(entry, initial_carry, jitted, None)
+        news = dict.fromkeys(["first", "done"] * told, np.zeros(rows, bool))
+        program = jitted.lower(params, jax.device_put(initial_carry(rows)), *inputs, **news).as_text()
+        if told or not entry.meta:
+            return Policy(entry, initial_carry, jitted, None, told)
         # Policies that lower to the same program share one function, and so its compilations.
         shared = self.architectures.setdefault(digest([source, program, str(signature(params))]), jitted)
         return Policy(entry, initial_carry, shared, digest([source, entry.meta["settings"], entry.weights]))
@@ -208,9 +218,9 @@ class Loader:
 
 def reproduces(policy: Policy, params: Tree, probe: dict[str, np.ndarray]) -> bool:
     carry = policy.initial_carry(probe["obs"].shape[1])
-    for obs, legal, stored in zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True):
+    for turn, (obs, legal, stored) in enumerate(zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True)):
         with jax.default_matmul_precision("highest"):
-            carry, logits = policy.apply(params, carry, obs, legal)
+            carry, logits = policy.apply(params, carry, obs, legal, **policy.news(turn, np.ones(len(obs), bool)))
         masked = np.where(legal, logits, -np.inf)
         log_probs = masked - np.logaddexp.reduce(masked, -1, keepdims=True)
         if not np.allclose(log_probs[legal], stored[legal], rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE):

@@ -27,6 +27,14 @@ class Seating(Score):
     seats: list[int]
 
 
+class Disjoint(TypedDict):
+    """The paper's later estimate of XP, from tables that share no seed."""
+
+    mean: float
+    sem: float
+    n: int
+
+
 class Summary(TypedDict, total=False):
     mean: float
     perfect: float
@@ -35,6 +43,7 @@ class Summary(TypedDict, total=False):
     n: int
     ci95: list[float] | None
     sampled_from: int  # how many seatings there are, if only `n` of them were played
+    disjoint: Disjoint | None
 
 
 class Summaries(TypedDict, total=False):
@@ -52,6 +61,7 @@ class Group(Summaries):
     finished: bool
     snapshot: bool
     sources: NotRequired[list[str]]  # more than one: its seeds were trained by different code
+    title: NotRequired[str]  # the name that the user gave it
 
 
 class Described(TypedDict):
@@ -72,6 +82,7 @@ class Results(TypedDict):
     policies: list[Described]
     seatings: list[Seating]
     groups: list[Group]
+    ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
 
 
 def results_file(path: Path) -> Path:

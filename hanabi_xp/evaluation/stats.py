@@ -7,7 +7,7 @@ from itertools import combinations, permutations
 import numpy as np
 from scipy.special import stdtrit
 
-from hanabi_xp.evaluation.schema import Played, Seats, Summaries, Summary
+from hanabi_xp.evaluation.schema import Disjoint, Played, Seats, Summaries, Summary
 
 
 def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> list[float]:
@@ -29,6 +29,15 @@ def pooled(seatings: Sequence[Played]) -> Summary:
     return Summary(mean=mean, perfect=float(perfect.mean()), bombed=float(bombed.mean()), std=std, n=len(seatings))
 
 
+def disjoint(members: Sequence[int], players: int, played: Mapping[Seats, Played]) -> Disjoint | None:
+    """The first seeds are a table, the next another, and so on. None unless two such tables met in every order."""
+    tables = [list(permutations(table)) for table in zip(*[iter(members)] * players, strict=False)]
+    if len(tables) < 2 or not all(seats in played for table in tables for seats in table):
+        return None
+    means = np.array([[played[seats]["mean"] for seats in table] for table in tables]).mean(1)
+    return Disjoint(mean=float(means.mean()), sem=float(means.std(ddof=1) / len(means) ** 0.5), n=len(means))
+
+
 def summarise(
     members: Sequence[int], players: int, played: Mapping[Seats, Played], together: Sequence[Seats] | None = None
 ) -> Summaries:
@@ -37,7 +46,7 @@ def summarise(
     sp = pooled([played[seats] for seats in alone])
     if not together:
         return {"sp": sp, "xp": None, "gap": None}
-    xp = pooled([played[seats] for seats in together]) | Summary(ci95=None)
+    xp = pooled([played[seats] for seats in together]) | Summary(ci95=None, disjoint=disjoint(members, players, played))
     gap = Summary(mean=sp["mean"] - xp["mean"], ci95=None)
     if sampled := len(together) < math.perm(len(members), players):
         xp["sampled_from"] = math.perm(len(members), players)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.schema import Results
+from hanabi_xp.evaluation.schema import Group, Results
 from hanabi_xp.report.plot import FIGURES, write_all
 from hanabi_xp.report.tables import FORMATS, as_text, make_tables, values
 
@@ -27,7 +27,8 @@ def as_report(results: Results) -> str:
         if (xp := group["xp"]) and "sampled_from" in xp:
             lines.append(f"{group['name']}: XP is from a sample of {xp['n']:,} of {xp['sampled_from']:,} seatings.")
     games = results["num_games"]
-    lines.append(f"± is the spread over seatings, of {games:,} games each. Intervals take the seed as the unit.")
+    lines.append(f"± is the spread over seatings, of {games:,} games each; for disjoint seeds, the standard error.")
+    lines.append("Intervals take the seed as the unit. With under 8 seeds they often miss a rare convention.")
     return "\n".join(lines)
 
 
@@ -40,13 +41,22 @@ def require_login() -> None:
         raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
 
 
+def means(group: Group) -> dict[str, float]:
+    return {kind: x["mean"] for kind, x in dict(sp=group["sp"], xp=group["xp"], gap=group["gap"]).items() if x}
+
+
 def send_to_wandb(results: Results, figures: Sequence[Path], out: Path, project: str, entity: str | None) -> None:
     import wandb
 
-    config = {name: results.get(name) for name in ("num_games", "seed", "sample", "game")}
+    config = {name: results.get(name) for name in ("num_games", "seed", "sample", "game", "policies")}
+    groups = [group for group in results["groups"] if not group["snapshot"]]
+    best = max(groups, key=lambda group: (bool(group["xp"]), (group["xp"] or group["sp"])["mean"]))
+    name = f"xp_eval {out.resolve().name}: {best['name']}" + f" and {len(groups) - 1} more" * (len(groups) > 1)
     try:
-        with wandb.init(entity, project, out, job_type="xp_eval", config=config) as run:
+        with wandb.init(entity, project, out, name=name, job_type="xp_eval", config=config) as run:
             tables = {name: wandb.Table(*values(table)) for name, table in make_tables(results).items()}
             run.log(tables | {path.stem: wandb.Image(str(path)) for path in figures})
+            run.summary.update(means(best) | {"best_group": best["name"]})
+            run.summary.update({f"{group['name']}/{kind}": x for group in groups for kind, x in means(group).items()})
     except wandb.Error as error:
         raise Refusal.of(f"the results are in {out}, but --track could not send them", error) from None

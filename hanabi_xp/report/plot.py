@@ -1,33 +1,36 @@
 """Draw the figures of an evaluation, and write its tables, from results.json."""
 
-import textwrap
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import matplotlib
 import numpy as np
 import tyro
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.image import AxesImage
 
 from hanabi_xp.checkpoint import differences
 from hanabi_xp.errors import Refusal, as_script
 from hanabi_xp.evaluation.schema import Group, Results, reading, results_file
-from hanabi_xp.report.tables import make_tables, marked, name_without, write_table
+from hanabi_xp.report.arrange import arranged
+from hanabi_xp.report.heatmap import Layout, paint
+from hanabi_xp.report.learning import learning_curves, unplayed
+from hanabi_xp.report.style import STYLE, add_legend, save
+from hanabi_xp.report.tables import main_groups, make_tables, marked, name_without, snapshot_step, write_table
 
-STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
+RETURNS = "charts/episodic_return", "charts/greedy_return"
 
 
 @dataclass
 class Args:
-    """Redraw the figures and tables of an evaluation."""
+    """Redraw the figures and tables of an evaluation, or draw the learning curves of runs."""
 
     results: tyro.conf.Positional[Path]
-    """a results.json of xp_eval, or its folder"""
+    """a results.json of xp_eval, or its folder; or a folder of runs"""
     out: Path | None = None
     """where to write; by default beside the results"""
     format: Literal["png", "pdf"] = "png"
@@ -35,30 +38,46 @@ class Args:
     figures: tuple[Literal["matrix", "blocks", "entropy", "steps"], ...] = ()
     """by default, all that the results allow"""
     beside: tuple[Path, ...] = ()
-    """more evaluations: draw only figure4, with the blocks of each side by side"""
+    """more evaluations: draw only figure4, with the blocks of each side by side; or more folders of runs"""
+    curves: bool = False
+    """draw only the learning curves of the evaluation's runs"""
+    metrics: tuple[str, ...] = RETURNS
+    """of the learning curves"""
+    rename: tyro.conf.UseAppendAction[list[tuple[str, str]]] = field(default_factory=list)
+    """OLD NEW; OLD is a script, or a group by its row in table1 or by words of its name"""
+    order: tuple[str, ...] = ()
+    """groups to put first, given as in --rename"""
+    title: str | None = None
+    """of each figure; an empty one is left out"""
+    color_range: tuple[float, float] | None = None
+    """the scores at the ends of the heatmaps' colours; by default the lowest and the highest"""
 
 
-def main_groups(results: Results) -> list[Group]:
-    groups = [group for group in results["groups"] if not group["snapshot"]]
-    return sorted(groups, key=lambda group: (name_without(group, "ent_coef"), group["settings"].get("ent_coef", 0)))
+class Look(NamedTuple):
+    title: str | None = None
+    color_range: tuple[float, float] | None = None
+
+    def apply(self, figure: Figure) -> Figure:
+        if self.color_range and not -math.inf < self.color_range[0] < self.color_range[-1] < math.inf:
+            raise Refusal(f"--color-range needs a low score and then a higher one, not {self.color_range}")
+        if images := [image for axes in figure.axes for image in axes.images]:
+            paint(images, self.color_range)
+        if self.title is not None and len(figure.axes) == 1:
+            figure.axes[0].set_title(self.title, wrap=True)
+        elif self.title:
+            figure.suptitle(self.title, wrap=True)
+        return figure
+
+
+PLAIN = Look()
 
 
 def short_names(groups: Sequence[Group]) -> tuple[str, list[str]]:
     """What all the groups' names begin with, for the title, and the rest of each, for the axes."""
     script = groups[0]["script"]
-    if len(groups) > 1 and all(group["script"] == script and group["labels"] for group in groups):
+    if len(groups) > 1 and all(group["name"].startswith(f"{script} ") and "title" not in group for group in groups):
         return f"{script}: ", [marked(group).removeprefix(script).strip() for group in groups]
     return "", [marked(group) for group in groups]
-
-
-def paint(images: Sequence[AxesImage]) -> None:
-    """Put heatmaps on one colour scale, with numbers that show against it."""
-    values = np.concatenate([np.ravel(np.asarray(image.get_array())) for image in images])
-    low, high = np.ceil(values.min()) - 1, np.floor(values.max()) + 1
-    for image in images:
-        image.set_clim(low, high)
-        for text, value in zip(image.axes.texts, np.ravel(np.asarray(image.get_array())), strict=False):
-            text.set_color("black" if value - low > 0.55 * (high - low) else "white")
 
 
 def heatmap(
@@ -69,26 +88,14 @@ def heatmap(
     cell: float,
     sizes: list[int],
     panel: SubFigure | None = None,
+    seeds: Sequence[str] = (),
 ) -> Figure:
     """A square of scores, with `cell` inches to each, and a labelled band of `sizes` rows to each group."""
     prefix, names = short_names(main_groups(results))
-    names, edges = [textwrap.fill(name, 22) for name in names], np.cumsum([0, *sizes]) - 0.5
-    side = min(max(cell * len(values), 3.5), 30)
-    figure: Any = panel or Figure((side + 2.4, side + 1.4), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(values)
-    for row, column in np.ndindex(values.shape) if cell * len(values) <= 30 else ():
-        axes.text(column, row, texts[row][column], ha="center", va="center", size=8)
-    paint([image])
-    for edge in edges[1:-1]:
-        axes.axhline(edge, color="white", linewidth=1.5)
-        axes.axvline(edge, color="white", linewidth=1.5)
-    middles, crowded = (edges[1:] + edges[:-1]) / 2, side * min(sizes) / len(values) < 1.5
-    axes.set_xticks(middles, names, rotation=40 * crowded, ha="right" if crowded else "center")
-    axes.set_yticks(middles, names)
-    axes.set(title=prefix + title, xlabel="second seat", ylabel="first seat")
-    figure.colorbar(image, shrink=0.7, aspect=30, label=f"mean score of {results['num_games']:,} games")
-    return figure
+    layout = Layout(names, sizes, cell, seeds)
+    figure = panel or Figure(layout.size, layout="constrained")
+    layout.draw(figure, values, texts, prefix + title, f"mean score of {results['num_games']:,} games")
+    return figure.figure
 
 
 def pair_scores(results: Results) -> dict[tuple[int, ...], float]:
@@ -108,7 +115,8 @@ def matrix(results: Results) -> Figure | None:
     order = [index for band in bands for index in band]
     values = np.array([[score[first, second] for second in order] for first in order])
     title = "every pair of seeds (self-play on the diagonal)"
-    return heatmap(results, title, values, np.char.mod("%.1f", values), 0.36, [len(band) for band in bands])
+    seeds = [str(results["policies"][index]["args"].get("seed", "")) for index in order]
+    return heatmap(results, title, values, np.char.mod("%.1f", values), 0.36, list(map(len, bands)), seeds=seeds)
 
 
 def blocks(results: Results, panel: SubFigure | None = None) -> Figure | None:
@@ -131,48 +139,50 @@ def blocks(results: Results, panel: SubFigure | None = None) -> Figure | None:
     )
 
 
-def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str) -> Figure | None:
+def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str, best: float = math.inf) -> Figure | None:
+    """Intervals are cut off at 0 and at `best`, the perfect score."""
     series = {name: sorted(points, key=lambda point: point[0]) for name, points in series.items() if len(points) > 1}
     if not series:
         return None
-    figure = Figure((6.5, 4 + 0.2 * len(series)), layout="constrained")
+    figure, legend = Figure((6.5, 3.9), layout="constrained"), []
     axes: Axes = figure.subplots()
-    lines, labels = [], []
     for number, (name, points) in enumerate(series.items()):
-        colour, xs = f"C{number}", [x for x, _ in points]
+        colour, marker, xs = f"C{number}", "os^D"[number // 10 % 4], [x for x, _ in points]
+        sp = [group["sp"]["mean"] for _, group in points]
         xp = [group["xp"] or {"mean": np.nan, "ci95": None} for _, group in points]
-        lines += axes.plot(xs, [group["sp"]["mean"] for _, group in points], "o--", color=colour, fillstyle="none")
-        lines += axes.plot(xs, [summary["mean"] for summary in xp], "o-", color=colour)
-        low, high = np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp])
+        legend.append((axes.plot(xs, sp, f"{marker}--", color=colour, fillstyle="none")[0], f"{name}: SP"))
+        legend.append((axes.plot(xs, [x["mean"] for x in xp], f"{marker}-", color=colour)[0], f"{name}: XP"))
+        low, high = np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp]).clip(0, best)
         axes.vlines(xs, low, high, colour, alpha=0.5)
-        labels += [f"{name}: SP", f"{name}: XP"]
     axes.set(xlabel=xlabel, ylabel="mean score (bars: 95% interval of XP)")
     axes.grid(alpha=0.3)
-    # Matplotlib hides a label that begins with an underscore, so a space goes first.
-    figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=2, frameon=False)
+    add_legend(figure, legend)
     return figure
+
+
+def perfect_score(results: Results) -> int:
+    return results["game"]["num_colors"] * len(results["game"]["cards_per_rank"])
 
 
 def entropy(results: Results) -> Figure | None:
     series: dict[str, list[tuple[float, Group]]] = {}
     groups = [group for group in main_groups(results) if "ent_coef" in group["settings"]]
+    groups = [group for group in groups if snapshot_step(results, group) is None]
     unfinished = {name_without(group, "ent_coef") for group in groups if not group["finished"]}
     for group in groups:
         name = name_without(group, "ent_coef")
         series.setdefault(name + " (unfinished)" * (name in unfinished), []).append(
             (group["settings"]["ent_coef"], group)
         )
-    return curves(series, "entropy coefficient")
+    return curves(series, "entropy coefficient", perfect_score(results))
 
 
 def steps(results: Results) -> Figure | None:
     series: dict[str, list[tuple[float, Group]]] = {}
     for group in results["groups"]:
-        if group["snapshot"]:
-            series.setdefault(name_without(group), []).append(
-                (results["policies"][group["policies"][0]]["step"], group)
-            )
-    return curves(series, "training steps")
+        if step := snapshot_step(results, group):
+            series.setdefault(group.get("title") or name_without(group), []).append((step, group))
+    return curves(series, "training steps", perfect_score(results))
 
 
 FIGURES: dict[str, Callable[[Results], Figure | None]] = dict(
@@ -180,27 +190,26 @@ FIGURES: dict[str, Callable[[Results], Figure | None]] = dict(
 )
 
 
-def draw(results: Results, only: Sequence[str] = ()) -> dict[str, Figure]:
+def draw(results: Results, only: Sequence[str] = (), look: Look = PLAIN) -> dict[str, Figure]:
     """The named figures, or all that these results allow."""
     with matplotlib.rc_context(STYLE):
-        figures = {name: figure for name in only or FIGURES if (figure := FIGURES[name](results))}
+        figures = {name: look.apply(figure) for name in only or FIGURES if (figure := FIGURES[name](results))}
     if missing := [name for name in only if name not in figures]:
         needs = "matrix and blocks need every pair of two players, entropy several coefficients, and steps --snapshots"
         raise Refusal(f"these results cannot give --figures {' '.join(missing)}: {needs}")
     return figures
 
 
-def write_all(results: Results, out: Path, suffix: str = "png", only: Sequence[str] = ()) -> list[Path]:
+def write_all(
+    results: Results, out: Path, suffix: str = "png", only: Sequence[str] = (), look: Look = PLAIN
+) -> list[Path]:
     """Write the tables, and the figures that these results allow. Returns the figures' paths."""
-    tables, figures = make_tables(results), draw(results, only)
+    tables, figures = make_tables(results), draw(results, only, look)
+    out.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        write_table(table, out / name)
     with matplotlib.rc_context(STYLE):
-        out.mkdir(parents=True, exist_ok=True)
-        for name, table in tables.items():
-            write_table(table, out / name)
-        drawn = {out / f"{name}.{suffix}": figure for name, figure in figures.items()}
-        for path, figure in drawn.items():
-            figure.savefig(path, dpi=130, bbox_inches="tight")
-    return list(drawn)
+        return [save(figure, out / f"{name}.{suffix}") for name, figure in figures.items()]
 
 
 def panels(evaluations: Sequence[Results]) -> Figure:
@@ -208,36 +217,44 @@ def panels(evaluations: Sequence[Results]) -> Figure:
     for results in evaluations:
         if differ := differences(evaluations[0]["game"], results["game"]):
             raise Refusal(f"--beside needs one game, and these differ ({differ}): draw them apart")
-    side = max(3.5, *(0.7 * len(main_groups(results)) for results in evaluations))
-    figure = Figure(((side + 2) * len(evaluations), side + 1), layout="constrained")
-    for results, panel in zip(evaluations, figure.subfigures(1, len(evaluations), squeeze=False)[0], strict=True):
+    widths, heights = np.transpose([alone.get_size_inches() for alone in map(blocks, evaluations) if alone])
+    figure = Figure((sum(widths), max(heights)), layout="constrained")
+    for results, panel in zip(
+        evaluations, figure.subfigures(1, len(widths), False, width_ratios=widths)[0], strict=True
+    ):
         blocks(results, panel)
-    paint([image for axes in figure.axes for image in axes.images])
-    return figure
+    return PLAIN.apply(figure)
 
 
-def write_panels(evaluations: Sequence[Results], path: Path) -> Path | None:
+def write_panels(evaluations: Sequence[Results], path: Path, look: Look = PLAIN) -> Path | None:
     if not all(map(all_pairs_met, evaluations)):
         return None
     with matplotlib.rc_context(STYLE):
-        figure = panels(evaluations)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=130, bbox_inches="tight")
-    return path
+        return save(look.apply(panels(evaluations)), path)
+
+
+def load(path: Path, side_by_side: bool) -> Results:
+    if path.is_dir() and not results_file(path).exists() and any(path.rglob("metrics.jsonl")):
+        return unplayed(path)
+    with reading(path) as results:
+        make_tables(results), perfect_score(results), [policy["args"] for policy in results["policies"]]  # is it whole?
+        if not all_pairs_met(results) and side_by_side:
+            raise Refusal(f"--beside needs every pair of two players, which {path} lacks: omit --within-groups")
+        return results
 
 
 def main() -> None:
     args = tyro.cli(Args)
-    if args.beside and args.figures:
-        raise Refusal("--beside draws only figure4: drop --figures")
-    evaluations, out = [], args.out or results_file(args.results).parent
-    with as_script():
-        for path in (args.results, *args.beside):
-            with reading(path) as results:
-                evaluations.append(results)
-                if not args.beside:
-                    print(*write_all(results, out, args.format, args.figures), sep="\n")
-                elif not (blocks(results) and results["game"]):
-                    raise Refusal(f"--beside needs every pair of two players, which {path} lacks: omit --within-groups")
-        if args.beside:
-            print(write_panels(evaluations, out / f"figure4.{args.format}"))
+    if args.figures and (args.beside or args.curves):
+        raise Refusal("--beside draws only figure4, and --curves only the learning curves: drop --figures")
+    out, look = args.out or results_file(args.results).parent, Look(args.title, args.color_range)
+    with as_script(), matplotlib.rc_context(STYLE):
+        loaded = [load(path, bool(args.beside) and not args.curves) for path in (args.results, *args.beside)]
+        evaluations = arranged(loaded, args.order, args.rename)
+        if args.curves or not all(results["num_games"] for results in evaluations):
+            figure = learning_curves(evaluations, args.metrics or RETURNS)
+            print(save(look.apply(figure), out / f"learning.{args.format}"))
+        elif args.beside:
+            print(write_panels(evaluations, out / f"figure4.{args.format}", look))
+        else:
+            print(*write_all(evaluations[0], out, args.format, args.figures, look), sep="\n")

@@ -33,6 +33,7 @@ DETAILS = [
     Column("SP - XP, 95%", "[{:.2f}, {:.2f}]", ("gap_low", "gap_high")),
     Column("Perfect SP / XP", "{:.0%} / {:.0%}", ("sp_perfect", "xp_perfect")),
     Column("Bombed SP / XP", "{:.0%} / {:.0%}", ("sp_bombed", "xp_bombed")),
+    Column("XP, disjoint seeds", "{:.2f} ± {:.2f}", ("disjoint_mean", "disjoint_sem")),
 ]
 PUBLISHED = [Column(f"The paper's {c.title}", c.layout, tuple(f"paper_{name}" for name in c.fields)) for c in SCORES]
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -51,12 +52,25 @@ def name_without(group: Group, *settings: str) -> str:
     return " ".join([group["script"], *labels, *re.findall(r"(?<= )#\d+$", group["name"])])
 
 
+def main_groups(results: Results) -> list[Group]:
+    """In the figures' order."""
+    groups = [group for group in results["groups"] if not group["snapshot"]]
+    if not results.get("ordered"):
+        groups.sort(key=lambda group: (name_without(group, "ent_coef"), group["settings"].get("ent_coef", 0)))
+    return groups
+
+
+def snapshot_step(results: Results, group: Group) -> int | None:
+    policy = results["policies"][group["policies"][0]]
+    return policy["step"] if group["snapshot"] or Path(policy.get("path", "")).parent.name == "snapshots" else None
+
+
 def scores(group: Group) -> Row:
     row: Row = {}
     for kind, summary in [("sp", group["sp"]), ("xp", group["xp"] or {}), ("gap", group["gap"] or {})]:
         row |= {f"{kind}_{name}": x for name, x in summary.items()}
         row[f"{kind}_low"], row[f"{kind}_high"] = summary.get("ci95") or (None, None)
-    return row
+    return row | {f"disjoint_{name}": x for name, x in (row.pop("xp_disjoint", None) or {}).items()}
 
 
 def make_tables(results: Results) -> dict[str, Table]:
@@ -67,13 +81,14 @@ def make_tables(results: Results) -> dict[str, Table]:
     rows = [
         scores(group)
         | {key: group["settings"][key] for key in keys}
-        | {"name": marked(group, name_without(group, *keys))}
+        | {"name": marked(group, group.get("title") or name_without(group, *keys))}
         for group in groups
         if group["settings"].keys() >= set(keys)
     ]
     if rows:
         named = len({row["name"] for row in rows}) > 1 or any(marked(group) != group["name"] for group in groups)
-        rows.sort(key=lambda row: (row["name"].partition(" (")[0], row["ent_coef"], row["gae_lambda"]))
+        if not results.get("ordered"):
+            rows.sort(key=lambda row: (row["name"].partition(" (")[0], row["ent_coef"], row["gae_lambda"]))
         tables["table2"] = Table([NAME] * named + SETTINGS + SCORES, rows)
     return tables
 

@@ -20,7 +20,7 @@ from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
 from hanabi_xp.evaluation.groups import cross_tables, make_groups, make_seatings, mixed_tables
 from tests.evaluation import punctual
-from tests.helpers import DATA, ROOT, assert_refusal, metrics, read, rewrite, wandb_history, wandb_records
+from tests.helpers import DATA, ROOT, assert_refusal, metrics, read, rewrite, wandb_history, wandb_items, wandb_records
 
 SCRIPT = ["--script", punctual.__file__]
 
@@ -152,6 +152,13 @@ def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, tr
     assert "(unfinished)" in printed.out and "counts once" in printed.err
     (row,) = wandb_history(*wandb_records(tmp_path / "out"))
     assert (row["table1._type"], row["steps._type"]) == ("table-file", "image-file")
+    (records,) = wandb_records(tmp_path / "out")
+    (started,), group = (record.run for record in records if record.HasField("run")), results["groups"][0]
+    assert (
+        group["name"] in started.display_name and wandb_items(started.config.update)["policies"] == results["policies"]
+    )
+    summary = wandb_items(item for record in records for item in record.summary.update)
+    assert summary["sp"] == summary[f"{group['name']}/sp"] == group["sp"]["mean"] and "xp" not in summary
 
 
 def test_a_run_may_save_again_while_it_is_evaluated(trained, learner_of, tmp_path):

@@ -2,8 +2,6 @@
 
 import csv
 import json
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,17 +9,9 @@ import scipy.stats
 
 import xp_plot
 from benchmarks.coverage import coverage
-from hanabi_xp.evaluation.groups import make_groups
-from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.evaluation.stats import summarise
 from tests.helpers import DATA, assert_refusal
-
-
-def played(score, count, blocks=(0, 0)):
-    pairs = product(range(count), repeat=2)
-    return {
-        seats: dict(mean=score(*seats), blocks=score(*seats) + np.array(blocks), perfect=0, bombed=0) for seats in pairs
-    }
+from tests.report.scores import made_up, played
 
 
 def test_with_additive_seeds_the_interval_is_students():
@@ -42,6 +32,15 @@ def test_too_few_seeds_give_null():
     assert summarise([0], 2, scores)["xp"] is None and summarise([0, 1], 2, scores)["xp"]["ci95"] is None
 
 
+def test_the_papers_error_bar_is_over_disjoint_pairs():
+    scores = played(lambda a, b: 10 * a + b, 7)
+    means = [5.5, 27.5, 49.5]  # of seeds 0 and 1, 2 and 3, 4 and 5, each in both orders
+    assert summarise(range(7), 2, scores)["xp"]["disjoint"] == pytest.approx(
+        dict(mean=27.5, sem=scipy.stats.sem(means), n=3)
+    )
+    assert summarise(range(3), 2, scores)["xp"]["disjoint"] is None
+
+
 def test_coverage_is_near_95_and_falls_short_with_two_conventions():
     assert min(coverage("seeds differ in skill", 4, 400)) > 0.92
     assert 0.8 < coverage("two conventions, even", 4, 400)[0] < 0.92  # All four agree one time in eight.
@@ -50,18 +49,6 @@ def test_coverage_is_near_95_and_falls_short_with_two_conventions():
 @pytest.mark.parametrize("world", ["seeds differ in skill", "pairs differ in fit"])
 def test_a_sample_of_seatings_keeps_the_coverage(world):
     assert min(coverage(world, 12, 200, players=5, max_seatings=24)) > 0.92
-
-
-def made_up(script, coefs, seeds):
-    settings = [{"ent_coef": x, "gae_lambda": 0.9} for x in coefs]
-    metas = [dict(script=script, settings=one, args={"seed": seed}) for one in settings for seed in range(seeds)]
-    scores = played(lambda a, b: 24.0 if a == b else (3 * a + b) % 23, len(metas))
-    groups = [
-        group | summarise(group["policies"], 2, scores) for group in make_groups([Entry(Path(), x) for x in metas])
-    ]
-    game = dict(num_players=2, num_colors=5, cards_per_rank=[3, 2, 2, 2, 1])
-    seatings = [{"seats": seats, "mean": result["mean"]} for seats, result in scores.items()]
-    return dict(format=1, num_games=5000, game=game, policies=metas, seatings=seatings, groups=groups)
 
 
 def test_the_matrices_show_the_right_numbers_in_the_right_places():
@@ -76,7 +63,7 @@ def test_the_matrices_show_the_right_numbers_in_the_right_places():
 def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
     high, low = made_up("a", [0.1, 0.01], 2), made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
     left, right = (axes for axes in xp_plot.panels([high, low]).axes if axes.images)
-    assert left.images[0].get_clim() == right.images[0].get_clim() == (1, 11)
+    assert left.images[0].get_clim() == right.images[0].get_clim() == (2, 10)
     assert [text.get_color() for text in left.texts] == ["black", "black", "white", "white"]
     assert [(text.get_text(), text.get_color()) for text in right.texts] == [("2.00\n(24.00)", "white")]
 

@@ -1,0 +1,45 @@
+"""Rename and reorder an evaluation's groups, without playing again."""
+
+import copy
+from collections.abc import Iterable, Sequence
+
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.groups import printable
+from hanabi_xp.evaluation.schema import Group, Results
+from hanabi_xp.report.tables import name_without
+
+
+def pick(groups: Sequence[Group], wanted: str, flag: str) -> Group:
+    """By its name, its row in Table 1, or words that only its name has."""
+    found = [group for group in groups if group["name"] == wanted]
+    found = found or [group for row, group in enumerate(groups, 1) if str(row) == wanted]
+    found = found or [group for group in groups if set(wanted.split()) <= set(group["name"].split())]
+    if len(found) != 1:
+        listed = "; ".join(f"{row}: {group['name']}" for row, group in enumerate(groups, 1))
+        raise Refusal(f"{flag} {wanted!r} fits {len(found)} groups: give a number or a name from these.\n{listed}")
+    return found[0]
+
+
+def arranged(evaluations: Sequence[Results], order: Iterable[str], rename: Iterable[tuple[str, str]]) -> list[Results]:
+    """Copies, with the groups of `order` first. Renaming a script renames it in all its groups."""
+    evaluations = copy.deepcopy(list(evaluations))
+    every = [group for results in evaluations for group in results["groups"]]
+    main, names = [group for group in every if not group["snapshot"]], {old: printable(new) for old, new in rename}
+    first = [id(pick(main, wanted, "--order")) for wanted in order]
+    scripts = {old: names.pop(old) for old in list(names) if any(group["script"] == old for group in every)}
+    titles = {id(pick(main, old, "--rename")): new for old, new in names.items()}
+    for results in evaluations:
+        series = {name_without(group): titles[id(group)] for group in results["groups"] if id(group) in titles}
+        for group in results["groups"]:
+            before, script = group["name"], group["script"]
+            if title := series.get(name_without(group)) if group["snapshot"] else titles.get(id(group)):
+                group["name"] = group["title"] = title
+            elif script in scripts:
+                group["name"] = scripts[script] + before.removeprefix(script)
+            group["script"] = scripts.get(script, script)
+            for policy in (results["policies"][index] for index in group["policies"]):
+                policy["name"] = group["name"] + policy.get("name", before).removeprefix(before)
+        if first:
+            results["groups"].sort(key=lambda group: first.index(id(group)) if id(group) in first else len(first))
+            results["ordered"] = True
+    return list(evaluations)
