@@ -1,21 +1,17 @@
-"""Many runs, here or on Slurm, and then their tables and figures. Flags that are not listed go to the trainers."""
+"""A sweep's steps: plan, train, evaluate, report."""
 
 import contextlib
 import json
-import math
 import re
 import shlex
 import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
 
 import jax
-import tyro
-from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg, subcommand
 
 from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import Refusal, as_script, flag, note, require_writable
@@ -24,104 +20,11 @@ from hanabi_xp.evaluation.schema import Results, reading
 from hanabi_xp.report.plot import write_panels
 from hanabi_xp.report.tables import alpha_table, as_text, sweep_table, write_table
 from hanabi_xp.sweep import experiments, local, slurm
+from hanabi_xp.sweep.curve import Curve, Evaluation, publish
 from hanabi_xp.sweep.experiments import Setting
+from hanabi_xp.sweep.flags import Command as Command
+from hanabi_xp.sweep.flags import FindAlpha, Grid, Status, Sweep, parse, settings_of
 from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, noted, status
-
-
-@dataclass(kw_only=True)
-class Sweep:
-    runs: Path = Path("runs")
-    """the folder of runs; sweeps that share it train a common run once"""
-    out: Path | None = None
-    """for the results; by default results/<command>"""
-    num_games: int = 5000
-    """games for each seating"""
-    jobs: int | None = None
-    """runs at once; by default one to each GPU, or else to each core"""
-    dry_run: bool = False
-    """only print the unfinished runs' commands, which get every flag that is not listed here"""
-    max_seatings: int | None = None
-    """in a group with more cross-play seatings than this, play a balanced sample of them"""
-    cluster: OmitArgPrefixes[slurm.Cluster] = field(default_factory=slurm.Cluster)
-
-
-@dataclass(kw_only=True)
-class Laptop(Sweep):
-    """Low and high entropy on standard Hanabi, in minutes: 8 runs."""
-
-    num_games: int = 1000
-    """games for each seating"""
-    seeds: tuple[int, ...] = experiments.FRESH
-    """for each coefficient"""
-
-
-@dataclass(kw_only=True)
-class Grid(Sweep):
-    """Any trainers over any flags."""
-
-    scripts: Annotated[Positional[tuple[str, ...]], arg(metavar="SCRIPT ...")]
-    """trainers, or your copies of them; they come before any flag"""
-    over: Annotated[UseAppendAction[list[list[str]]], arg(metavar="FLAG=A,B ...")] = field(default_factory=list)
-    """flags with their values, as in ent-coef=0.01,0.05 gae-lambda=0.5,0.9"""
-    seeds: tuple[int, ...] = (1, 2, 3, 4)
-    """for each setting"""
-    within_groups: bool = False
-    """play only among the seeds of each setting, which is all that SP and XP need"""
-
-
-@dataclass(kw_only=True)
-class FindAlpha(Sweep):
-    """The paper's recipe: the lowest entropy coefficient at which XP meets SP."""
-
-    script: str = experiments.LSTM
-    """a trainer, or your copy of one"""
-    ent_coefs: tuple[float, ...] = (0.01, 0.03, 0.05, 0.1, 0.2)
-    """the coefficients to try"""
-    seeds: tuple[int, ...] = (1, 2, 3, 4)
-    """for each coefficient"""
-    tolerance: float = 0.25
-    """the most points by which XP may fall short of SP"""
-    min_sp: float = 0.8
-    """the share of the best SP below which a coefficient counts as having stopped learning"""
-
-
-@dataclass
-class Status:
-    """What is done, running and failed, with the time left."""
-
-    runs: Path = Path("runs")
-    """the folder of runs"""
-
-
-Command: Any = (
-    Laptop
-    | Annotated[Sweep, subcommand("demo", description="Low and high entropy on the mini game, in minutes: 8 runs.")]
-    | Annotated[Sweep, subcommand("table1", description="The paper's Table 1: 33 runs.")]
-    | Annotated[Sweep, subcommand("table2", description="The paper's Table 2: 72 runs.")]
-    | Annotated[Sweep, subcommand("figure4", description="The paper's Figure 4: 120 runs.")]
-    | Grid
-    | FindAlpha
-    | Status
-)
-
-
-def parse(argv: list[str]) -> tuple[Sweep | Status, list[str]]:
-    """-> (the sweep's own flags, the trainers')"""
-    if argv[:1] == ["grid"] and not {"-h", "--help"} & set(argv) and "".join(argv[1:2])[:1] in ("", "-"):
-        raise Refusal("grid needs a trainer before any flag, as in: grid ippo_ff.py --over ent-coef=0.01,0.05")
-    return tyro.cli(Command, args=argv, description=__doc__, return_unknown_args=True)
-
-
-def settings_of(name: str, options: Sweep) -> list[Setting]:
-    if isinstance(options, Grid):
-        return experiments.grid(options.scripts, sum(options.over, []), options.seeds)
-    if isinstance(options, FindAlpha):
-        if not (0 <= options.tolerance < math.inf and 0 <= options.min_sp <= 1):
-            raise Refusal("--tolerance must be 0 or more, and --min-sp from 0 to 1")
-        return [Setting(options.script, dict(ent_coef=alpha), options.seeds) for alpha in options.ent_coefs]
-    if isinstance(options, Laptop):
-        return [setting._replace(seeds=options.seeds) for setting in experiments.LAPTOP]
-    return getattr(experiments, name.upper())
 
 
 def as_flags(values: dict[str, object]) -> list[str]:
@@ -153,12 +56,15 @@ def plan(settings: Sequence[Setting], extra: list[str], root: Path) -> tuple[lis
     return list(runs.values()), published
 
 
-def reporter(runs: Sequence[Run]) -> Callable[[], None]:
-    """Prints a line of status, ever less often."""
+def reporter(runs: Sequence[Run], curves: Sequence[Curve] = ()) -> Callable[[], None]:
+    """Keeps the curves going, and prints a line of status, ever less often."""
     began = last = time.monotonic()
 
     def tick() -> None:
         nonlocal last
+        for curve in curves:
+            if not any([other.busy() for other in curves]):  # one evaluation at a time
+                curve.tick()
         if (now := time.monotonic()) - last > min(15 + (now - began) / 20, 1800):
             last = now
             with contextlib.suppress(OSError):  # The runs go on, even if nobody is reading.
@@ -167,7 +73,7 @@ def reporter(runs: Sequence[Run]) -> Callable[[], None]:
     return tick
 
 
-def train_on_slurm(runs: Sequence[Run], options: Sweep) -> None:
+def train_on_slurm(runs: Sequence[Run], options: Sweep, curves: Sequence[Curve] = ()) -> None:
     queued = slurm.require_queue().keys() & {noted(run.folder).get("job", "") for run in runs}
     fresh = [run for run in runs if noted(run.folder).get("job") not in queued]
     for run in fresh:
@@ -180,19 +86,43 @@ def train_on_slurm(runs: Sequence[Run], options: Sweep) -> None:
     if options.cluster.detach:
         sys.exit(0)
     try:
-        slurm.wait([job.job_id for job in jobs], queued, reporter(runs))
+        slurm.wait([job.job_id for job in jobs], queued, reporter(runs, curves))
     except KeyboardInterrupt:
         for run in fresh:
             run.note()  # Cancelled, which is not failed.
         raise
 
 
+def eval_command(runs: Sequence[Run], paths: Sequence[Path], out: Path, options: Sweep) -> list[str]:
+    command = [sys.executable, str(HERE / "xp_eval.py"), *map(str, paths), "--out", str(out)]
+    command += ["--num-games", str(options.num_games), *(f"--script={x}" for x in sorted({r.script for r in runs}))]
+    return command + [f"--max-seatings={options.max_seatings}"] * bool(options.max_seatings)
+
+
+def train(missing: Sequence[Run], parts: dict[Path, list[Run]], options: Sweep) -> None:
+    """Beside the runs, their snapshots are evaluated as they appear."""
+
+    def start(runs: Sequence[Run], snapshots: list[Path], out: Path) -> Evaluation:
+        command = [*eval_command(runs, snapshots, out, options), "--within-groups"]
+        if options.cluster.slurm:
+            return slurm.Submitted(options.cluster, options.runs, command, out / "eval.log")
+        with open(out / "eval.log", "ab") as log:  # On a GPU it has the quarter of the memory that a trainer leaves.
+            processes.append(local.start(command, local.Slot({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, []), log))
+        return processes[-1]
+
+    curves = [Curve(runs, out, partial(start, runs)) for out, runs in parts.items() if runs[0].args.num_snapshots]
+    with local.children() as processes:
+        if options.cluster.slurm:
+            train_on_slurm(missing, options, curves)
+        else:
+            local.train(missing, options.jobs, reporter(missing, curves))
+        while any([curve.busy() for curve in curves]):
+            time.sleep(0.5)
+
+
 def evaluate(runs: Sequence[Run], out: Path, within_groups: bool, options: Sweep) -> Results:
     """In a process of its own, so that this one never takes a GPU."""
-    command = [sys.executable, str(HERE / "xp_eval.py"), *(str(run.folder) for run in runs), "--out", str(out)]
-    command += ["--num-games", str(options.num_games), *["--within-groups"] * within_groups]
-    command += [f"--script={script}" for script in sorted({run.script for run in runs})]
-    command += [f"--max-seatings={options.max_seatings}"] * bool(options.max_seatings)
+    command = eval_command(runs, [run.folder for run in runs], out, options) + ["--within-groups"] * within_groups
     wanted = [run for run in runs if run.args.num_snapshots]
     if lacking := [run for run in wanted if not any(run.folder.glob("snapshots/*.safetensors"))]:
         note(f"{len(lacking)} runs finished with no snapshots. For their curves, train them again with another --runs")
@@ -210,24 +140,27 @@ def evaluate(runs: Sequence[Run], out: Path, within_groups: bool, options: Sweep
     elif code := local.call(command):
         sys.exit(code)
     with reading(out) as results:
+        publish(results, runs, out)
         return results
 
 
-def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
-    """One evaluation for each game, and in Figure 4 for each panel; then a table of them all."""
+def split(name: str, runs: Sequence[Run], out: Path) -> dict[Path, list[Run]]:
+    """The runs of each evaluation, by its folder: one for each game, and in Figure 4 for each panel."""
     parts: dict[tuple[str, str], list[Run]] = {}
     for run in runs:
         parts.setdefault((json.dumps(run.meta["game"]), run.meta["script"] * (name == "figure4")), []).append(run)
     labels = [script or f"{part[0].args.num_players}p" for (_, script), part in parts.items()]
     labels = labels if len(set(labels)) == len(labels) else [f"game{index + 1}" for index in range(len(labels))]
+    return {out / label if len(parts) > 1 else out: part for label, part in zip(labels, parts.values(), strict=True)}
+
+
+def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
+    """The evaluations, and then a table of them all."""
     within = options.within_groups if isinstance(options, Grid) else name not in ("laptop", "demo", "figure4")
-    evaluations = [
-        evaluate(part, out / label if len(parts) > 1 else out, within, options)
-        for label, part in zip(labels, parts.values(), strict=True)
-    ]
+    evaluations = [evaluate(part, folder, within, options) for folder, part in split(name, runs, out).items()]
     table = sweep_table(evaluations, {str(folder / "policy.safetensors"): x for folder, x in published.items()})
     write_table(table, out / "summary")
-    if len(parts) > 1 or published or options.cluster.slurm:
+    if len(evaluations) > 1 or published or options.cluster.slurm:
         print(f"\n{as_text(table)}This table is {out / 'summary.md'}.")
     if name == "figure4" and (path := write_panels(evaluations, out / "figure4.png")):
         print(f"The figure is {path}.")
@@ -268,13 +201,11 @@ def sweep(name: str, options: Sweep, extra: list[str]) -> None:
         record = noted(run.folder)  # It may have failed once and been finished by hand, or its note be damaged.
         if run not in missing and (record.get("code") or not record and (run.folder / "sweep.json").exists()):
             run.note()
-    if missing and options.cluster.slurm:
-        train_on_slurm(missing, options)
-    elif missing:
-        work = sum(run.args.total_timesteps * (run.args.hidden_size + 64) ** 2 for run in missing)
-        if work > 5e13 and not local.visible_gpus():  # the trainers' own rule of thumb
-            note("This will take days or more on a CPU. Use GPUs, or try --preset laptop.", "")
-        local.train(missing, options.jobs, reporter(missing))
+    work = sum(run.args.total_timesteps * (run.args.hidden_size + 64) ** 2 for run in missing)
+    if work > 5e13 and not options.cluster.slurm and not local.visible_gpus():  # the trainers' own rule of thumb
+        note("This will take days or more on a CPU. Use GPUs, or try --preset laptop.", "")
+    if missing:
+        train(missing, split(name, runs, out), options)
 
     failed = [run for run in missing if not run.finished()]
     try:

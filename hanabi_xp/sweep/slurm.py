@@ -158,6 +158,19 @@ def exit_code(job: submitit.Job[int]) -> int:
     return code if outcome == "success" else 1
 
 
+class Submitted:
+    """One command, to be polled like a process. Slurm is asked no more often than when waiting."""
+
+    def __init__(self, cluster: Cluster, root: Path, command: Sequence[str], log: Path) -> None:
+        (self.job,), self.asked_at = submit(cluster, root, [(command, log)], None), time.monotonic()
+
+    def poll(self) -> int | None:
+        if time.monotonic() - self.asked_at < POLL_SECONDS:
+            return None
+        jobs, self.asked_at = queue(), time.monotonic()
+        return None if jobs is None or self.job.job_id in jobs else exit_code(self.job)
+
+
 def wait(ours: Collection[str], others: Collection[str] = (), tick: Callable[[], None] = lambda: None) -> None:
     """Until all these jobs have left the queue. Ctrl-C cancels ours."""
     try:

@@ -1,0 +1,100 @@
+"""Cross-play while a sweep trains: evaluate each snapshot once all of a setting's seeds have it."""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from hanabi_xp.checkpoint import digest, write_json
+from hanabi_xp.errors import note
+from hanabi_xp.evaluation.schema import Group, Results, reading
+from hanabi_xp.report.output import means
+from hanabi_xp.report.tables import name_without, snapshot_step
+from hanabi_xp.sweep.runs import Run
+
+
+class Evaluation(Protocol):
+    def poll(self) -> int | None:
+        """Its exit code, or None while it runs."""
+
+
+def complete_snapshots(runs: Sequence[Run]) -> list[Path]:
+    seeds = defaultdict(list)
+    for run in runs:
+        seeds[run.folder.parent].append(run.folder / "snapshots")
+    files: list[Path] = []
+    for folders in seeds.values():
+        names = set.intersection(*({path.name for path in folder.glob("*.safetensors")} for folder in folders))
+        files += [folder / name for name in sorted(names, key=lambda name: (len(name), name)) for folder in folders]
+    return files
+
+
+class Curve:
+    """Of runs that are evaluated together, into `out`. `start(snapshots, folder)` begins an evaluation."""
+
+    def __init__(self, runs: Sequence[Run], out: Path, start: Callable[[list[Path], Path], Evaluation]) -> None:
+        self.runs, self.out, self.start, self.folder = runs, out, start, out / "curve"
+        self.running: Evaluation | None = None
+        self.seen, self.printed = list[Path](), set[str]()
+
+    def busy(self) -> bool:
+        """If an evaluation has ended, report it. A failure stops no run, and the last evaluation makes it good."""
+        if self.running and (code := self.running.poll()) is not None:
+            self.running = None
+            if code:
+                note(f"evaluating the snapshots failed: see {self.folder / 'eval.log'}. Training goes on")
+            else:
+                with reading(self.folder) as results:
+                    self.show(results)
+                    publish(results, self.runs, self.out)
+        return self.running is not None
+
+    def tick(self) -> None:
+        if not self.busy() and (files := complete_snapshots(self.runs)) != self.seen and files:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not (cache := self.folder / "cache.jsonl").is_symlink():  # The last evaluation plays none of this again.
+                cache.unlink(missing_ok=True)
+                cache.symlink_to("../cache.jsonl")
+            self.seen, self.running = files, self.start(files, self.folder)
+
+    def show(self, results: Results) -> None:
+        for group in results["groups"]:
+            if (key := digest([group["settings"], group["script"], snapshot_step(results, group)])) not in self.printed:
+                self.printed.add(key)
+                scores = ", ".join(f"{kind} {x:.2f}" for kind, x in means(group).items())
+                note(f"{name_without(group)} at step {snapshot_step(results, group):,}: {scores}", "")
+
+
+def publish(results: Results, runs: Sequence[Run], out: Path) -> None:
+    """With --track, a wandb run for each setting, in its seeds' group, gets the steps that it has not had yet."""
+    if not (args := runs[0].args).track:
+        return
+    import wandb
+
+    points, path = defaultdict[tuple[Path, ...], dict[int, Group]](dict), out / "curve" / "wandb.json"
+    for group in results["groups"]:
+        if step := snapshot_step(results, group):
+            points[tuple(Path(results["policies"][index]["path"]).parents[1] for index in group["policies"])][step] = (
+                group
+            )
+    sent = json.loads(path.read_bytes()) if path.exists() else {}
+    for folders, groups in points.items():
+        seeds = [run for run in runs if run.folder in folders]
+        name, config = seeds[0].meta["group"], seeds[0].meta["settings"] | {"seeds": [run.args.seed for run in seeds]}
+        key = digest([name, config, results["num_games"], args.wandb_entity, args.wandb_project_name])
+        record = sent.setdefault(key, dict(id=uuid.uuid4().hex[:12], steps=[]))
+        if not (fresh := sorted(groups.keys() - set(record["steps"]))):
+            continue
+        names = dict(id=record["id"], name=f"{name}_xp", group=name, job_type="xp_curve", config=config)
+        try:
+            with wandb.init(args.wandb_entity, args.wandb_project_name, out, resume="allow", **names) as tracked:
+                tracked.define_metric("*", step_metric="global_step")
+                for step in fresh:
+                    tracked.log({"global_step": step} | {f"eval/{kind}": x for kind, x in means(groups[step]).items()})
+            record["steps"] += fresh
+        except Exception as error:  # Training matters more.
+            note(f"wandb did not take the curve of {name} ({error}). It is tried again, in a new run")
+            del sent[key]
+        write_json(path, sent)
