@@ -1,19 +1,23 @@
-"""What a policy does: how it treats the colours, its conventions, and its games."""
+"""What policies do, why two of them fail together, and how they fit people."""
 
 from __future__ import annotations
 
-import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tyro
 
+from hanabi_xp.analysis import agreement as prediction
+from hanabi_xp.analysis import compare as pairwise
 from hanabi_xp.analysis import conventions as replies
-from hanabi_xp.analysis import replay
+from hanabi_xp.analysis import recorded, replay, terminal
 from hanabi_xp.analysis import symmetry as meter
+from hanabi_xp.analysis.flags import Agreement, Compare, Conventions, Export, Play, Symmetry
 from hanabi_xp.checkpoint import GameSize, write_json
 from hanabi_xp.errors import Refusal
 from hanabi_xp.evaluation.groups import describe_policies, make_groups, without_repeats
@@ -28,42 +32,6 @@ if TYPE_CHECKING:
 MAX_EXPORT = 100_000  # games, each a file or two
 
 
-@dataclass
-class Symmetry(Games):
-    """How differently each policy would move if the colours were relabelled. It needs only one seed."""
-
-    num_games: int = 1000
-    """self-play games for each policy"""
-    out: Path = Path("results/symmetry")
-    """the folder for symmetry.json and symmetry.png"""
-    results: Path | None = None
-    """an evaluation of the same policies, to show the meter against each seed's SP-XP gap"""
-
-
-@dataclass
-class Conventions(Games):
-    """A heatmap for each policy of the next player's move, given the last move."""
-
-    num_games: int = 1000
-    """self-play games for each policy"""
-    out: Path = Path("results/conventions")
-    """the folder for conventions.png and conventions.json"""
-
-
-@dataclass
-class Export(Games):
-    """Games for hanab.live's viewer, and as text. The policies sit in order; one alone plays with itself."""
-
-    num_games: int = 10
-    """games to write"""
-    out: Path = Path("results/games")
-    """the folder for the games and games.json"""
-    worst_of: int | None = None
-    """play this many games, and write the worst of them, worst first"""
-    text: bool = False
-    """write only the transcripts, which any variant of the game has"""
-
-
 def load(args: Games, entries: list[Entry], game: GameSize) -> tuple[HanabiEnv, list[Policy], list[Row]]:
     """-> (env, the policies, their descriptions)"""
     loader = Loader(make_env(game), args.script, args.trust_source)
@@ -75,16 +43,54 @@ def write(path: Path, contents: dict[str, object]) -> None:
     write_json(path, {"format": 1} | contents)
 
 
+def compare(args: Compare, rules: Rules) -> None:
+    if len(entries := without_repeats(find_entries(args.paths))) < 2:
+        raise Refusal("compare needs two different policies or more: add a PATH")
+    env, policies, rows = load(args, entries, game := common_game(entries, args.num_players))
+    pairs, names = pairwise.measure(env, policies, rules, args.batch_size), [row["name"] for row in rows]
+    found = {"game": game, "policies": rows, "pairs": pairs, "correlation": pairwise.correlation(pairs)}
+    write(args.out / "compare.json", rules._asdict() | found)
+    worst_first = sorted(pairs, key=lambda pair: -pair["gap"])
+    texts = [pairwise.in_words(pair, names) for pair in worst_first]
+    (args.out / "compare.txt").write_text("\n\n".join(texts), encoding="utf-8")
+    pairwise.draw(args.out / "compare.png", pairs)
+    print("disagreement   gap")
+    for pair in worst_first:
+        print(f"{pair['disagreement']:<15.3f}{pair['gap']:<8.2f}{' | '.join(names[i] for i in pair['policies'])}")
+    print(f"\n{texts[0]}\nIn {args.out}: compare.txt, which explains every pair, compare.json and compare.png")
+
+
+def agreement(args: Agreement, rules: Rules) -> None:
+    entries, records = without_repeats(find_entries(args.paths)), recorded.read(args.games)[: args.num_games]
+    game = common_game(entries, args.num_players)
+    if not (args.num_players or any(entry.meta for entry in entries)):  # Partner files play whatever was recorded.
+        game = records[0].game
+    games = [recorded.checked(make_env(game), game, record) for record in records]
+    if not (moves := sum(len(one.actions) for one in games)):
+        raise Refusal(f"the first {len(games)} games hold no moves: raise --num-games")
+    env, policies, rows = load(args, entries, game)
+    *scores, uniform = prediction.measure(env, policies, games, args.batch_size)
+    rows = [row | dict(score) for row, score in zip(rows, scores, strict=True)]
+    found = {"games": len(games), "moves": moves, "game": game, "policies": rows, "uniform": uniform}
+    write(args.out / "agreement.json", found)
+    print(f"{moves:,} moves of {len(games):,} games.\naccuracy   cross-entropy")
+    for row in [*rows, dict(uniform, name="a uniform choice among the legal moves")]:
+        nats = "infinite" if row["cross_entropy"] is None else f"{row['cross_entropy']:.3f}"
+        print(f"{row['accuracy']:<11.3f}{nats:<16}{row['name']}")
+    print(f"In {args.out}: agreement.json")
+
+
 def symmetry(args: Symmetry, rules: Rules) -> None:
     entries = without_repeats(find_entries(args.paths))
     if (game := common_game(entries, args.num_players))["num_colors"] < 2:
         raise Refusal(f"{entries[0].path} plays with one colour, so there is nothing to relabel")
     gaps = meter.seed_gaps(args.results, [entry.path for entry in entries]) if args.results else []
     env, policies, rows = load(args, entries, game)
-    print("disagreement   total variation")
+    print("points lost     disagreement   total variation")
     for index, (policy, row) in enumerate(zip(policies, rows, strict=True)):
         row |= meter.measure(env, policy, rules, args.batch_size) | ({"gap": gaps[index]} if gaps else {})
-        print(f"{row['disagreement']:<15.3f}{row['total_variation']:<18.3f}{row['name']}", flush=True)
+        lost = f"{row['points_lost']:.2f} ± {row['points_lost_sem']:.2f}"
+        print(f"{lost:<16}{row['disagreement']:<15.3f}{row['total_variation']:<18.3f}{row['name']}", flush=True)
     write(args.out / "symmetry.json", rules._asdict() | {"game": game, "policies": rows})
     meter.draw(args.out / "symmetry.png", rows, make_groups(entries))
     print(f"In {args.out}: {', '.join(sorted(path.name for path in args.out.glob('symmetry.*')))}")
@@ -103,20 +109,34 @@ def conventions(args: Conventions, rules: Rules) -> None:
     print(f"In {args.out}: conventions.png, conventions.json")
 
 
+def unlike_standard(game: GameSize) -> str:
+    standard = common_game([], game["num_players"])
+    return ", ".join(f"{name} {x}" for name, x in game.items() if x != standard.get(name))
+
+
+def seat(
+    args: Games, seated: Sequence[Entry], game: GameSize, places: int
+) -> tuple[HanabiEnv, list[Policy], list[str]]:
+    """-> (env, a policy for each place, their names)"""
+    if len(seated) not in (1, places):
+        raise Refusal(
+            f"the PATHs hold {len(seated)} policies: give one, such as {seated[0].path}"
+            + f", or one for each of the {places} seats" * (places > 1)
+        )
+    entries = {entry.path.resolve(): entry for entry in seated}
+    env, policies, rows = load(args, list(entries.values()), game)
+    order = [list(entries).index(entry.path.resolve()) for entry in seated] * (places // len(seated))
+    return env, [policies[index] for index in order], [rows[index]["name"] for index in order]
+
+
 def export(args: Export, rules: Rules) -> None:
     if args.num_games > MAX_EXPORT:
         raise Refusal(f"--num-games can be at most {MAX_EXPORT:,} in an export: --worst-of picks from more")
-    seated = find_entries(args.paths)
-    game = common_game(seated, args.num_players)
-    if len(seated) not in (1, players := game["num_players"]):
-        raise Refusal(f"the PATHs hold {len(seated)} policies: give one, or one for each of the {players} seats")
-    standard = common_game([], players)
-    if not args.text and (differ := [f"{name} {x}" for name, x in game.items() if x != standard.get(name)]):
-        raise Refusal(f"hanab.live's format is for standard Hanabi, not {', '.join(differ)}: --text writes transcripts")
-    entries = {entry.path.resolve(): entry for entry in seated}
-    env, policies, rows = load(args, list(entries.values()), game)
-    order = [list(entries).index(entry.path.resolve()) for entry in seated] * (players // len(seated))
-    seats, names = [policies[i] for i in order], [f"seat {seat}: {rows[i]['name']}" for seat, i in enumerate(order)]
+    game = common_game(seated := find_entries(args.paths), args.num_players)
+    if not args.text and (differ := unlike_standard(game)):
+        raise Refusal(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
+    env, seats, names = seat(args, seated, game, game["num_players"])
+    names = [f"seat {index}: {name}" for index, name in enumerate(names)]
 
     numbers = np.arange(args.num_games)
     if args.worst_of:
@@ -126,24 +146,41 @@ def export(args: Export, rules: Rules) -> None:
     parts = (numbers[part[part < len(numbers)]] for part in batches(len(numbers), args.batch_size))
     games = [game for part in parts for game in replay.record(env, seats, rules, part)]
 
-    args.out.mkdir(parents=True, exist_ok=True)
     if (args.out / "games.json").exists():  # An earlier export's games must not pass for this one's.
         for path in args.out.glob("game_*"):
             if re.fullmatch(r"game_\d{3,}\.(json|txt)", path.name):
                 path.unlink()
     listed = []
     for index, played in enumerate(games):
-        path = args.out / f"game_{index:03}.txt"
-        path.write_text(replay.transcript(env, played, names), encoding="utf-8")
-        if not args.text:
-            (path := path.with_suffix(".json")).write_text(json.dumps(replay.hanab_live(env, played, names)) + "\n")
+        path = replay.write(env, played, names, args.out / f"game_{index:03}", args.text)
         listed.append({"file": path.name, "score": played.score, "deal": played.number})
     write(args.out / "games.json", {"seed": args.seed, "game": game, "players": names, "games": listed})
     print(f"In {args.out}: {len(games)} games, scoring {np.mean([g.score for g in games]):.2f} on average; games.json")
 
 
+def play(args: Play, rules: Rules) -> None:
+    game = common_game(seated := find_entries(args.paths), args.num_players)
+    if args.seat not in range(game["num_players"]):
+        raise Refusal(f"--seat must be from 0 to {game['num_players'] - 1}, not {args.seat}")
+    env, seats, names = seat(args, seated, game, game["num_players"] - 1)
+    seats.insert(args.seat, seats[0])  # It follows the game, and the person moves in its place.
+    names.insert(args.seat, "you")
+    names = [f"seat {index}: {name}" for index, name in enumerate(names)]
+    for _ in range(args.num_games):
+        number = next(n for n in count() if not any(args.out.glob(f"game_{n:03}.*")))
+        stem = args.out / f"game_{number:03}"
+        keep = partial(replay.write, env, names=names, stem=stem, text_only=bool(unlike_standard(game)))
+        finished = terminal.play(env, seats, args.seat, rules, number, keep)
+        for path in sorted(args.out.glob(f"{stem.name}.*")):
+            print(f"Saved {path}")
+        if not finished:
+            break
+
+
 def main() -> None:
-    args: Any = tyro.cli(Symmetry | Conventions | Export, description=__doc__)  # type: ignore[call-overload]
-    actions: dict[type, Any] = {Symmetry: symmetry, Conventions: conventions, Export: export}
-    with command(args):
+    actions: dict[type, Any] = {Compare: compare, Symmetry: symmetry, Conventions: conventions, Export: export}
+    actions |= {Agreement: agreement, Play: play}
+    commands: Any = Compare | Symmetry | Conventions | Export | Agreement | Play
+    args = tyro.cli(commands, description=__doc__)
+    with command(args, f"The moves so far are in {args.out}." * isinstance(args, Play)):
         actions[type(args)](args, Rules(args.num_games, args.seed, args.sample))

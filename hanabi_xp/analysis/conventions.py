@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from hanabi_xp.analysis.replay import COLORS, decode
+from hanabi_xp.analysis.board import decode, hint_name
 from hanabi_xp.evaluation.play import Rules, Table, batches, play_batch
 from hanabi_xp.evaluation.policy import Policy
-from hanabi_xp.report.plot import STYLE
+from hanabi_xp.report.style import STYLE, save
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -29,9 +29,7 @@ def move_names(env: HanabiEnv) -> list[str]:
         if kind in ("play", "discard"):
             names.append(f"{kind} {({0: 'oldest', env.hand_size - 1: 'newest'}).get(value, f'slot {value + 1}')}")
         else:
-            names.append(
-                f"hint {COLORS[value] if kind == 'color' else value + 1}" + f" +{offset}" * (env.num_agents > 2)
-            )
+            names.append(f"hint {hint_name(kind, value)}" + f" +{offset}" * (env.num_agents > 2))
     return names
 
 
@@ -66,4 +64,4 @@ def draw(path: Path, titles: Sequence[str], moves: Sequence[str], counts: Sequen
         figure.supxlabel("the next player's move")
         figure.supylabel("the last move (right: how often)")
         figure.colorbar(image, ax=figure.axes, shrink=0.6, aspect=30, label="share of the row")
-        figure.savefig(path, dpi=130, bbox_inches="tight")
+        save(figure, path)

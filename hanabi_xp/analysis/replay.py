@@ -2,100 +2,117 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jax import Array
+from scipy.special import softmax
 
+from hanabi_xp.analysis.board import COLORS as COLORS
+from hanabi_xp.analysis.board import Board, Card, decode
+from hanabi_xp.checkpoint import write_json
 from hanabi_xp.evaluation.play import Rules, Table, play_batch
 from hanabi_xp.evaluation.policy import Policy
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
-COLORS = ["red", "yellow", "green", "blue", "purple", "teal"]  # hanab.live's names for the suits, in order
+KINDS = ["play", "discard", "color", "rank"]  # hanab.live's types of action, in order
+LEGEND = """Each turn: fireworks, tokens and discards; each hand; the move, and the mover's likeliest moves.
+Slot 1 is the newest card, as on hanab.live. In brackets: the colours and ranks that hints leave open; ? is any."""
 
 
 class Game(NamedTuple):
     number: int  # of the deal
     score: int
-    deck: list[tuple[int, int]]  # (colour, rank) from 0, top card first
+    deck: list[Card]  # top card first
     actions: list[int]
     boards: list[list[int]]  # before each action: the hints, the lives, and the height of each firework
+    likeliest: Sequence[list[tuple[int, float]]] = ()  # on each turn, the mover's (action, probability)
 
 
-def decode(env: HanabiEnv, action: int) -> tuple[str, int, int]:
-    """-> (discard, play, color or rank; the slot, colour or rank, from 0; how many seats on a hint goes)"""
-    if action < 2 * env.hand_size:
-        return ("discard", "play")[action // env.hand_size], action % env.hand_size, 0
-    hint, color_hints = action - 2 * env.hand_size, (env.num_agents - 1) * env.num_colors
-    if hint < color_hints:
-        return "color", hint % env.num_colors, 1 + hint // env.num_colors
-    return "rank", (hint - color_hints) % env.num_ranks, 1 + (hint - color_hints) // env.num_ranks
+class Recorder:
+    """A spy for `play_batch`."""
+
+    def __init__(self, env: HanabiEnv, numbers: np.ndarray) -> None:
+        self.env, self.likeliest = env, [list[list[tuple[int, float]]]() for _ in numbers]
+        self.games = [Game(int(n), 0, [], [], [], some) for n, some in zip(numbers, self.likeliest, strict=True)]
+
+    def read_decks(self, table: Table) -> list[list[Card]]:
+        """On the first turn. The first hands are the top of the deck."""
+        shape = len(self.games), -1, self.env.num_colors * self.env.num_ranks
+        hands, deck = np.array(table.state.player_hands).reshape(shape), np.array(table.state.deck).reshape(shape)
+        decks = np.hstack([hands, deck[:, hands.shape[1] :]]).argmax(-1).tolist()
+        return [[divmod(card, self.env.num_ranks) for card in cards] for cards in decks]
+
+    def note(self, turn: int, table: Table, logits: Array | None, action: Array | np.ndarray) -> None:
+        state, actions, legal = table.state, np.array(action).tolist(), np.array(table.legal[0])
+        for game, deck in zip(self.games, self.read_decks(table), strict=True) if not turn else ():
+            game.deck.extend(deck)
+        tokens = [np.array(x).sum(-1) for x in (state.info_tokens, state.life_tokens, state.fireworks)]
+        boards = np.column_stack(tokens).astype(int).tolist()
+        for index in np.flatnonzero(np.array(table.alive)):
+            self.games[index].actions.append(actions[index])
+            self.games[index].boards.append(boards[index])
+            self.likeliest[index].append([] if logits is None else top_three(np.asarray(logits)[index], legal[index]))
+
+
+def top_three(logits: np.ndarray, legal: np.ndarray) -> list[tuple[int, float]]:
+    moves = np.flatnonzero(legal)
+    probs = softmax(np.nan_to_num(logits[moves]).astype(float))
+    return [(int(moves[index]), float(probs[index])) for index in (-probs).argsort(kind="stable")[:3]]
 
 
 def record(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, numbers: np.ndarray) -> list[Game]:
-    games = [Game(int(number), 0, [], [], []) for number in numbers]
-
-    def note(turn: int, table: Table, logits: Array, action: Array) -> None:
-        state, actions = table.state, np.array(action)
-        if not turn:  # The first hands are the top of the deck.
-            shape = len(games), -1, env.num_colors * env.num_ranks
-            hands, deck = np.array(state.player_hands).reshape(shape), np.array(state.deck).reshape(shape)
-            for game, cards in zip(games, np.hstack([hands, deck[:, hands.shape[1] :]]).argmax(-1), strict=True):
-                game.deck.extend(divmod(int(card), env.num_ranks) for card in cards)
-        boards = np.column_stack([np.array(x).sum(-1) for x in (state.info_tokens, state.life_tokens, state.fireworks)])
-        for index in np.flatnonzero(table.alive):
-            games[index].actions.append(int(actions[index]))
-            games[index].boards.append(boards[index].astype(int).tolist())
-
-    scores = play_batch(env, seats, rules, numbers, note).score.tolist()
-    return [game._replace(score=score) for game, score in zip(games, scores, strict=True)]
+    recorder = Recorder(env, numbers)
+    scores = play_batch(env, seats, rules, numbers, recorder.note).score.tolist()
+    return [game._replace(score=score) for game, score in zip(recorder.games, scores, strict=True)]
 
 
 def moves(env: HanabiEnv, game: Game) -> Iterator[tuple[list[list[int]], str, int, int]]:
     """For each turn: (the hands as places in the deck, oldest first; kind; value; the seat whose hand it concerns)."""
-    places = iter(range(len(game.deck)))
-    hands = [[next(places) for _ in range(env.hand_size)] for _ in env.agents]
-    for turn, action in enumerate(game.actions):
-        kind, value, offset = decode(env, action)
-        seat = (turn + offset) % env.num_agents
-        yield hands, kind, value, seat
-        if not offset:
-            del hands[seat][value]
-            hands[seat] += [] if (place := next(places, None)) is None else [place]
+    board = Board(env, game.deck)
+    for action in game.actions:
+        yield board.hands, *decode(env, action)[:2], board.target(action)[0]
+        board.step(action)
+
+
+def final_board(env: HanabiEnv, game: Game) -> Board:
+    board = Board(env, game.deck)
+    for action in game.actions:
+        board.step(action)
+    return board
 
 
 def hanab_live(env: HanabiEnv, game: Game, names: Sequence[str]) -> dict[str, object]:
     """Its JSON format 3.0.0, for standard Hanabi."""
-    actions = []
+    actions, board = [], final_board(env, game)
     for hands, kind, value, seat in moves(env, game):
-        action = {"type": ["play", "discard", "color", "rank"].index(kind)}
         if kind in ("play", "discard"):
-            actions.append(action | {"target": hands[seat][value]})
+            actions.append({"type": KINDS.index(kind), "target": hands[seat][value]})
         else:
-            actions.append(action | {"target": seat, "value": value + (kind == "rank")})
+            actions.append({"type": KINDS.index(kind), "target": seat, "value": value + (kind == "rank")})
+    actions += [{"type": 4, "target": board.seat, "value": 4}] * (not board.over)  # A player ended the game.
     deck = [{"suitIndex": color, "rank": rank + 1} for color, rank in game.deck]
     return {"players": list(names), "deck": deck, "actions": actions, "options": {"variant": "No Variant"}}
 
 
 def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
-    def cards(pairs: Iterable[tuple[int, int]]) -> str:
-        return " ".join(f"{COLORS[color][0].upper()}{rank + 1}" for color, rank in pairs)
+    board, lines = Board(env, game.deck), [*names, "", LEGEND, ""]
+    for action, likeliest in zip_longest(game.actions, game.likeliest):
+        odds = ", ".join(f"{board.move_name(move)} {chance:.0%}" for move, chance in likeliest or ())
+        lines += [board.show(), f"  {board.narrate(action)}" + f"   [{odds}]" * bool(odds), ""]
+        board.step(action)
+    return "\n".join([*lines, f"Score: {game.score}", ""])
 
-    lines, width = [*names, "", "Before each move: fireworks, hints, lives, and each hand, oldest card first.", ""], 0
-    for turn, ((hands, kind, value, seat), board) in enumerate(zip(moves(env, game), game.boards, strict=True)):
-        held, (hints, lives, *heights) = [game.deck[place] for place in hands[seat]], board
-        if kind in ("play", "discard"):
-            missed = kind == "play" and held[value][1] != heights[held[value][0]]
-            move = f"{'misplays' if missed else kind + 's'} {cards([held[value]])} from slot {value + 1}"
-        else:
-            slots = " ".join(str(slot + 1) for slot, card in enumerate(held) if card[kind == "rank"] == value)
-            move = f"hints {COLORS[value] if kind == 'color' else value + 1} to seat {seat}: slot {slots}"
-        shown = [cards(game.deck[place] for place in hand) for hand in hands]
-        width = width or len(shown[0])
-        state = [cards((color, height - 1) for color, height in enumerate(heights)), f"{hints} hints, {lives} lives"]
-        parts = [f"{turn + 1:3}", *state, *(hand.ljust(width) for hand in shown)]
-        lines.append(" | ".join([*parts, f"seat {turn % env.num_agents} {move}"]))
-    return "\n".join([*lines, "", f"Score: {game.score}", ""])
+
+def write(env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool) -> Path:
+    """The transcript, and hanab.live's file -> the last that was written."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    (path := stem.with_suffix(".txt")).write_text(transcript(env, game, names), encoding="utf-8")
+    if not text_only:
+        write_json(path := stem.with_suffix(".json"), hanab_live(env, game, names))
+    return path

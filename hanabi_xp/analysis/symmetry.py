@@ -1,8 +1,9 @@
-"""How differently a policy would have played if the colours had had other names."""
+"""What a policy loses, and how differently it plays, when the colours have other names."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,9 +18,9 @@ from matplotlib.figure import Figure
 from hanabi_xp.analysis.colors import relabelling
 from hanabi_xp.errors import Refusal
 from hanabi_xp.evaluation.play import Players, Rules, Table, batches, play_batch
-from hanabi_xp.evaluation.policy import Policy
+from hanabi_xp.evaluation.policy import Policy, Tree
 from hanabi_xp.evaluation.schema import Group, reading
-from hanabi_xp.report.plot import STYLE
+from hanabi_xp.report.style import STYLE, add_legend, save
 from hanabi_xp.report.tables import Row, name_without
 
 if TYPE_CHECKING:
@@ -33,35 +34,59 @@ def relabelled(views: list[Array], index: Array) -> list[Array]:
     return [jnp.take_along_axis(view, index, -1) for view in views]
 
 
+def greedy(logits: Array, legal: Array) -> Array:
+    """The greedy policy's probabilities: equal over the best legal moves."""
+    logits = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
+    best = logits.max(-1, keepdims=True)
+    tied = legal & (best - logits <= TIE * abs(best))
+    return tied / tied.sum(-1, keepdims=True)
+
+
 @jax.jit
 def distances(logits: Array, other: Array, moves: Array, legal: Array, alive: Array) -> Array:
     """Sums over the live games: of the total variation between the greedy policies, of the stochastic ones', of 1."""
     both = jnp.stack([logits, jnp.take_along_axis(other, moves.argsort(-1), -1)])
-    both = jnp.where(legal, jnp.nan_to_num(both), -jnp.inf)
-    best = both.max(-1, keepdims=True)
-    weights = jnp.stack([legal & (best - both <= TIE * abs(best)), jnp.exp(both - best)])
-    probs = weights / weights.sum(-1, keepdims=True)
+    probs = jnp.stack([greedy(both, legal), jax.nn.softmax(jnp.nan_to_num(both), where=legal)])
     return jnp.append((abs(probs[:, 0] - probs[:, 1]).sum(-1) / 2).sum(-1, where=alive), alive.sum())
 
 
+def in_other_colors(policy: Policy, features: Array, moves: Array) -> Policy:
+    """For one batch of games, with a relabelling for each."""
+    back = moves.argsort(-1)
+
+    def apply(params: Tree, carry: Tree, obs: Array, legal: Array, **news: Array) -> tuple[Tree, Array]:
+        carry, logits = policy.apply(params, carry, *relabelled([obs], features), *relabelled([legal], moves), **news)
+        return carry, relabelled([logits], back)[0]
+
+    return replace(policy, apply=apply)
+
+
 def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None = None) -> dict[str, float]:
-    """Beside each self-play game, a second copy of every seat follows the whole history under other colours."""
+    """Self-play, with a second copy of every seat following it under other colours; then the same deals with every
+    seat but the first in other colours."""
     others = [relabelling(env, order) for order in permutations(range(env.num_colors))][1:]  # not the identity
     tables, seats = [np.stack(part) for part in zip(*others, strict=True)], [policy] * env.num_agents
 
-    def batch_totals(games: np.ndarray) -> np.ndarray:
-        picks = [np.random.default_rng([rules.seed, game]).integers(len(others)) for game in games]
-        (features, moves), shadows, sums = (jnp.asarray(table[picks]) for table in tables), Players(seats, games), []
+    def play_both(games: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rngs = [np.random.default_rng([rules.seed, game]) for game in games]
+        picks = [[rng.integers(len(others)) for rng in rngs] for _ in seats[1:]]
+        maps = [(jnp.asarray(tables[0][some]), jnp.asarray(tables[1][some])) for some in picks]
+        (features, moves), shadows, sums = maps[0], Players(seats, games), []
 
         def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
-            other = shadows.think(turn, relabelled(table.obs, features), relabelled(table.legal, moves))
+            other = shadows.think(turn, relabelled(table.obs, features), relabelled(table.legal, moves), table.alive)
             sums.append(np.asarray(distances(logits, other, moves, table.legal[0], table.alive), float))
 
-        play_batch(env, seats, rules, games, compare)
-        return np.sum(sums, 0)
+        alone = play_batch(env, seats, rules, games, compare, [shadows]).score
+        mixed = play_batch(env, [policy, *(in_other_colors(policy, *one) for one in maps)], rules, games).score
+        return np.sum(sums, 0), np.stack([alone, mixed])[:, games < rules.num_games]
 
-    greedy, stochastic, turns = np.sum([batch_totals(games) for games in batches(rules.num_games, batch_size)], 0)
-    return dict(disagreement=greedy / turns, total_variation=stochastic / turns, turns=int(turns))
+    sums, scores = zip(*map(play_both, batches(rules.num_games, batch_size)), strict=True)
+    (differ, stochastic, turns), (alone, mixed) = np.sum(sums, 0), np.hstack(scores)
+    lost = dict(points_lost=(alone - mixed).mean(), points_lost_sem=(alone - mixed).std() / len(alone) ** 0.5)
+    return lost | dict(
+        sp=alone.mean(), disagreement=differ / turns, total_variation=stochastic / turns, turns=int(turns)
+    )
 
 
 def seed_gaps(path: Path, policies: Sequence[Path]) -> list[float | None]:
@@ -89,20 +114,20 @@ def draw(path: Path, rows: Sequence[Row], groups: Sequence[Group]) -> None:
         return
     alphas = sorted({group["settings"]["ent_coef"] for group in groups})
     kinds = list(dict.fromkeys(name_without(group, "ent_coef") for group in groups))
+    key, legend = "points_lost" if "points_lost" in rows[0] else "disagreement", []
     with matplotlib.rc_context(STYLE):
-        figure = Figure((10, 4), layout="constrained")
+        figure = Figure((8, 3.6), layout="constrained")
         panels = figure.subplots(1, 1 + ("gap" in rows[0]), squeeze=False)[0]
         for group in groups:
             alpha, seeds = group["settings"]["ent_coef"], [rows[index] for index in group["policies"]]
             style = dict(color=f"C{alphas.index(alpha)}", fillstyle="none", linestyle="")
             style["marker"] = "oxs^+vD"[kinds.index(name_without(group, "ent_coef")) % 7]
-            meter = [seed["disagreement"] for seed in seeds]
-            panels[0].plot([alpha] * len(seeds), meter, label=f" {group['name']}", **style)
+            meter = [seed[key] for seed in seeds]
+            legend.append((panels[0].plot([alpha] * len(seeds), meter, **style)[0], group["name"]))
             for panel in panels[1:]:
                 panel.plot(meter, np.array([seed["gap"] for seed in seeds], float), **style)
-                panel.set(xlabel="disagreement", ylabel="the seed's SP - XP")
-        panels[0].set(xlabel="entropy coefficient", ylabel="disagreement")
-        panels[0].set_ylim(bottom=0)
+                panel.set(xlabel=key.replace("_", " "), ylabel="the seed's SP - XP")
+        panels[0].set(xlabel="entropy coefficient", ylabel=key.replace("_", " "))
         panels[0].locator_params(axis="x", nbins=5)
-        figure.legend(loc="outside right center", frameon=False)
-        figure.savefig(path, dpi=130, bbox_inches="tight")
+        add_legend(figure, legend)
+        save(figure, path)

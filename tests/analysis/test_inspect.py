@@ -1,51 +1,24 @@
 """The symmetry meter, conventions and replays."""
 
 import json
-from itertools import permutations
+from itertools import permutations, product
 
 import jax
 import numpy as np
 import pyspiel
 import pytest
 
+import hanabi_xp
 import ippo_ff
 import xp_eval
-import xp_inspect
+from hanabi_xp.analysis.board import Board
 from hanabi_xp.analysis.colors import relabelling
+from hanabi_xp.analysis.replay import Recorder
+from hanabi_xp.evaluation.play import Rules, play_batch
+from hanabi_xp.evaluation.policy import Entry, Loader
 from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow
 
 GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
-
-
-@pytest.fixture
-def inspect(run, tmp_path):
-    """-> the command's JSON, or the refusal."""
-
-    def call(command, *flags):
-        outcome = run(xp_inspect, command, "--num-games", 50, "--out", tmp_path / "out", *flags)
-        name = "games" if command == "export" else command
-        return outcome or json.loads((tmp_path / "out" / f"{name}.json").read_text())
-
-    return call
-
-
-@pytest.fixture
-def partner(tmp_path):
-    """A partner file with these logits. `turn` counts in its memory, and `move` is each action's number."""
-
-    def write(logits, memory="turn + 1"):
-        path = tmp_path / f"partner{len(list(tmp_path.glob('*.py')))}.py"
-        path.write_text(
-            "import jax.numpy as jnp\n"
-            "def make_policy(env, args):\n"
-            "    def apply(params, turn, obs, legal):\n"
-            "        move = jnp.arange(env.num_moves)\n"
-            f"        return {memory}, 0.0 * legal + ({logits})\n"
-            "    return lambda size: jnp.zeros((size, 1)), apply\n"
-        )
-        return path
-
-    return write
 
 
 @pytest.mark.parametrize("game", ["mini", "tiny", "2", "5", *slow("3", "4")])
@@ -82,6 +55,7 @@ def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
 def test_colour_blind_policies_read_0(inspect, partner):
     for policy in inspect("symmetry", BOT, partner("0"), partner("(move >= 10) * (turn % 3 - 1)"))["policies"]:
         assert policy["disagreement"] == 0 and policy["total_variation"] < 1e-5 and policy["turns"] > 200
+        assert policy["points_lost"] == 0
 
 
 def test_the_meter_reads_a_known_asymmetry(inspect, partner, tmp_path):
@@ -100,6 +74,11 @@ def test_the_meter_relabels_the_whole_history(inspect, partner):
     memory = "jnp.where(turn == 0, 1 + obs[:, :5].sum(-1, keepdims=True) * ~legal[:, 5:6], turn)"
     (policy,) = inspect("symmetry", partner("(move == 4 + turn) * 1.0 + (move == 5) * 0.5", memory))["policies"]
     assert 0.05 < policy["disagreement"] < 0.3
+
+
+def test_a_convention_about_one_colour_loses_points_when_relabelled(inspect, coder):
+    by_color, by_rank = inspect("symmetry", coder("color", 0), coder("rank", 0))["policies"]
+    assert by_color["points_lost"] > 0.7 * by_color["sp"] > 3 and by_rank["sp"] > 3 and by_rank["points_lost"] == 0
 
 
 def test_the_meter_is_drawn_against_each_seeds_gap(inspect, run, tmp_path):
@@ -164,9 +143,40 @@ def test_the_worst_games_come_first_and_are_those_that_xp_eval_scores(inspect, p
     assert seating["seats"] == [0, 1] and seating["mean"] == pytest.approx(np.mean([game["score"] for game in every]))
 
 
+def test_the_board_and_what_it_says_that_players_know_are_jaxmarls():
+    policy, boards = hanabi_xp.load_policy(BOT), []
+    env, numbers = policy.env, np.arange(50)
+    recorder, seats = Recorder(env, numbers), [Loader(env).load(Entry(BOT))] * 2
+
+    def check(turn, table, logits, action):
+        boards.extend(Board(env, deck) for deck in (recorder.read_decks(table) if not turn else ()))
+        knowledge, legal, alive = (np.array(x) for x in (table.state.card_knowledge, table.legal[0], table.alive))
+        for board, known, moves, going, move in zip(
+            boards[:8], knowledge, legal, alive, np.array(action), strict=False
+        ):
+            assert [not board.objection(one) for one in range(21)] == list(moves & going)
+            if going:
+                for seat, hand in enumerate(board.hands):
+                    ours = [{5 * c + r for c, r in product(*board.possible[place])} for place in hand]
+                    assert ours == [set(np.flatnonzero(card)) for card in known[seat, : len(hand)]]
+                board.step(int(move))
+
+    scores = play_batch(env, seats, Rules(50), numbers, check).score
+    assert [board.score for board in boards[:8]] == scores[:8].tolist() and all(board.over for board in boards[:8])
+
+
+def test_a_transcript_numbers_slots_from_the_newest_and_gives_the_likeliest_moves(inspect, partner, tmp_path):
+    inspect("export", partner("jnp.where(move == 9, jnp.log(6), jnp.where(move == 5, jnp.log(3), -99 * (move != 8)))"))
+    first = json.loads((tmp_path / "out" / "game_000.json").read_text())
+    card = "RYGBP"[first["deck"][4]["suitIndex"]] + str(first["deck"][4]["rank"])
+    text = (tmp_path / "out" / "game_000.txt").read_text()
+    assert first["actions"][0] == {"type": 0, "target": 4} and f"seat 0  1: {card} (??)" in text
+    assert f"plays {card} from slot 1   [play 1 60%, play 5 30%, play 2 10%]" in text
+
+
 def test_a_game_that_the_format_cannot_express_is_refused_and_has_a_transcript(inspect, trained, tmp_path):
     assert_refusal(inspect("export", trained("lstm")), "num_colors 2", "--text")
-    assert_refusal(inspect("export", trained("lstm"), BOT), "2 policies", "3 seats")
+    assert_refusal(inspect("export", trained("lstm"), BOT, "--text"), "2 policies", "3 seats")
     assert_refusal(inspect("export", BOT, "--worst-of", 3), "--worst-of", 50)
     assert not (tmp_path / "out").exists()
     for game in inspect("export", trained("lstm"), BOT, BOT, "--text")["games"]:

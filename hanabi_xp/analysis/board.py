@@ -1,0 +1,146 @@
+"""One game in plain Python, to check recorded moves and to show a position."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
+COLORS = ["red", "yellow", "green", "blue", "purple", "teal"]  # hanab.live's names for the suits, in order
+LETTERS = "RYGBPT"
+Card = tuple[int, int]  # (colour, rank), from 0
+
+
+def decode(env: HanabiEnv, action: int) -> tuple[str, int, int]:
+    """-> (discard, play, color or rank; the slot, colour or rank, from 0; how many seats on a hint goes)"""
+    if action < 2 * env.hand_size:
+        return ("discard", "play")[action // env.hand_size], action % env.hand_size, 0
+    hint, color_hints = action - 2 * env.hand_size, (env.num_agents - 1) * env.num_colors
+    if hint < color_hints:
+        return "color", hint % env.num_colors, 1 + hint // env.num_colors
+    return "rank", (hint - color_hints) % env.num_ranks, 1 + (hint - color_hints) // env.num_ranks
+
+
+def encode(env: HanabiEnv, kind: str, value: int, offset: int = 0) -> int:
+    """The inverse of `decode`. ValueError if the game has no such move."""
+    return [decode(env, action) for action in range(env.num_moves - 1)].index((kind, value, offset))
+
+
+def hint_name(kind: str, value: int) -> str:
+    return COLORS[value] if kind == "color" else str(value + 1)
+
+
+def shown(cards: Iterable[Card]) -> str:
+    return " ".join(f"{LETTERS[color]}{rank + 1}" for color, rank in cards)
+
+
+class Possible(NamedTuple):
+    """What hints have left open for a card."""
+
+    colors: set[int]
+    ranks: set[int]
+
+
+class Board:
+    """Hands are places in the deck, oldest first as in JaxMARL. In all text slot 1 is the newest, as on hanab.live."""
+
+    def __init__(self, env: HanabiEnv, deck: Sequence[Card]) -> None:
+        self.env, self.deck, self.drawn, self.turn = env, deck, env.num_agents * env.hand_size, 0
+        self.hands = [list(range(start, start + env.hand_size)) for start in range(0, self.drawn, env.hand_size)]
+        self.possible = [Possible(set(range(env.num_colors)), set(range(env.num_ranks))) for _ in deck]
+        self.heights, self.discards = [0] * env.num_colors, list[Card]()
+        self.hints, self.lives, self.turns_left = env.max_info_tokens, env.max_life_tokens, env.num_agents + 1
+
+    @property
+    def seat(self) -> int:
+        return self.turn % self.env.num_agents
+
+    @property
+    def over(self) -> bool:
+        return not (self.lives and self.turns_left) or min(self.heights) == self.env.num_ranks
+
+    @property
+    def score(self) -> int:
+        return sum(self.heights) if self.lives else 0
+
+    def target(self, action: int) -> tuple[int, list[int]]:
+        """-> (the seat whose hand the move concerns, the places of the cards that it takes or touches)"""
+        kind, value, offset = decode(self.env, action)
+        hand = self.hands[seat := (self.seat + offset) % self.env.num_agents]
+        return seat, [x for x in hand if self.deck[x][kind == "rank"] == value] if offset else hand[value : value + 1]
+
+    def slot(self, seat: int, place: int) -> int:
+        return len(self.hands[seat]) - self.hands[seat].index(place)
+
+    def objection(self, action: int) -> str:
+        """Why the move is illegal; empty if it is not."""
+        if self.over:
+            return "the game is over"
+        if action not in range(self.env.num_moves - 1):
+            return f"the game has no move {action}"
+        kind, _, offset = decode(self.env, action)
+        if kind == "discard" and self.hints == self.env.max_info_tokens:
+            return f"nobody may discard while all {self.hints} hint tokens are there"
+        if offset and not self.hints:
+            return "no hint token is left"
+        return "" if self.target(action)[1] else "the hint touches no card"
+
+    def fits(self, card: Card) -> bool:
+        return card[1] == self.heights[card[0]]
+
+    def step(self, action: int) -> None:
+        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
+        if offset:
+            self.hints -= 1
+            for place in self.hands[seat]:
+                values = self.possible[place][kind == "rank"]
+                values &= {value} if place in places else values - {value}
+        else:
+            color, rank = card = self.deck[self.hands[seat].pop(value)]
+            if kind == "play" and self.fits(card):
+                self.heights[color] += 1
+                self.hints = min(self.hints + (rank == self.env.num_ranks - 1), self.env.max_info_tokens)
+            else:
+                self.discards.append(card)
+                self.hints, self.lives = self.hints + (kind == "discard"), self.lives - (kind == "play")
+            if self.drawn < len(self.deck):
+                self.hands[seat].append(self.drawn)
+                self.drawn += 1
+        self.turn, self.turns_left = self.turn + 1, self.turns_left - (self.drawn == len(self.deck))
+
+    def move_name(self, action: int) -> str:
+        """As its maker sees it, and as a person would type it."""
+        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
+        if offset:
+            return f"hint {hint_name(kind, value)}" + f" to {seat}" * (self.env.num_agents > 2)
+        return f"{kind} {self.slot(seat, places[0])}"
+
+    def narrate(self, action: int) -> str:
+        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
+        slots, card = " ".join(str(self.slot(seat, place)) for place in places[::-1]), self.deck[places[0]]
+        if offset:
+            return f"seat {self.seat} hints {hint_name(kind, value)} to seat {seat}: slot {slots}"
+        verb = "misplays" if kind == "play" and not self.fits(card) else f"{kind}s"
+        return f"seat {seat} {verb} {shown([card])} from slot {slots}"
+
+    def knowledge(self, place: int) -> str:
+        """The colours and the ranks that the card may have, or ? for any."""
+        colors, ranks = map(sorted, self.possible[place])
+        letters = "".join(LETTERS[color] for color in colors) if len(colors) < self.env.num_colors else "?"
+        return letters + ("".join(str(rank + 1) for rank in ranks) if len(ranks) < self.env.num_ranks else "?")
+
+    def show(self, hidden: Collection[int] = ()) -> str:
+        """The position. The cards of the `hidden` seats are left out."""
+        fireworks = shown((color, height - 1) for color, height in enumerate(self.heights))
+        tokens = f"{self.hints} hints, {self.lives} lives, {len(self.deck) - self.drawn} in the deck"
+        lines = [f"Turn {self.turn + 1}: {fireworks} | {tokens} | discarded: {shown(sorted(self.discards)) or 'none'}"]
+        for seat, hand in enumerate(self.hands):
+            cards = [f"{'--' if seat in hidden else shown([self.deck[x]])} ({self.knowledge(x)})" for x in hand[::-1]]
+            cells = (
+                f"{slot}: {card}".ljust(self.env.num_colors + self.env.num_ranks + 7)
+                for slot, card in enumerate(cards, 1)
+            )
+            lines.append(f"  seat {seat}  {' '.join(cells)}".rstrip())
+        return "\n".join(lines)

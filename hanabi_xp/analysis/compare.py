@@ -1,0 +1,141 @@
+"""How often two policies would play differently in the same situations, beside what they lose together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+import jax
+import jax.numpy as jnp
+import matplotlib
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from hanabi_xp.analysis import clashes
+from hanabi_xp.analysis.replay import Recorder, final_board
+from hanabi_xp.analysis.symmetry import greedy
+from hanabi_xp.evaluation.lineup import progress
+from hanabi_xp.evaluation.play import Players, Rules, Table, batches, play_batch, require_numbers
+from hanabi_xp.evaluation.policy import Policy
+from hanabi_xp.evaluation.schema import Seats
+from hanabi_xp.report.style import STYLE, save
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
+
+class Pair(TypedDict):
+    policies: list[int]
+    disagreement: float  # the share of turns on which they would play other cards, or only one would play
+    any_move: float  # the same, with discards and hints told apart too
+    gap: float
+    sp: float
+    xp: float
+    lives_lost: float  # in a game together
+    hints: list[clashes.Hint]
+
+
+@jax.jit
+def differences(logits: Array, others: list[Array], legal: Array, alive: Array, is_play: Array) -> Array:
+    """[others, (in plays, in any move, 1, NaNs)], summed over the live games. Tied moves share their chance."""
+    apart = greedy(jnp.stack(others), legal) - greedy(logits, legal)
+    plays = (abs(apart * is_play).sum(-1) + abs((apart * is_play).sum(-1))) / 2
+    return jnp.stack(
+        [plays, abs(apart).sum(-1) / 2, jnp.ones_like(plays), jnp.isnan(jnp.stack(others)).any(-1)], 1
+    ).sum(-1, where=alive)
+
+
+@jax.jit
+def twins_move(logits: Array, legal: Array, action: Array) -> Array:
+    """Its best move. Of tied ones, the move that was made."""
+    return (greedy(logits, legal) * (1 + jax.nn.one_hot(action, legal.shape[-1]))).argmax(-1)
+
+
+def follow(env: HanabiEnv, policies: Sequence[Policy], leader: int, rules: Rules, games: np.ndarray) -> np.ndarray:
+    """All follow one policy's self-play -> [policies, (in plays, in any move, turns, the leader's points)]."""
+    shadows, sums = [Players([policy] * env.num_agents, games) for policy in policies], []
+    is_play = np.arange(env.num_moves) // env.hand_size == 1
+
+    def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
+        others = [team.see(turn, table) for team in shadows]
+        sums.append(np.array(differences(logits, others, table.legal[0], table.alive, is_play), float))
+        for policy, nans in zip(policies, sums[-1][:, 3], strict=True):
+            require_numbers(nans, policy, turn)
+
+    points = play_batch(env, [policies[leader]] * env.num_agents, rules, games, compare, shadows).score.sum()
+    return np.column_stack([np.sum(sums, 0)[:, :3], [float(points)] * len(policies)])
+
+
+def meet(
+    env: HanabiEnv, policies: Sequence[Policy], pair: Seats, rules: Rules, games: np.ndarray
+) -> tuple[int, int, list[tuple[int, str, clashes.Reply]]]:
+    """The two sit alternately, and behind each seat the other's twin -> (points, lives lost, replies to hints)."""
+    seats, behind = ([pair[(seat + shift) % 2] for seat in range(env.num_agents)] for shift in (0, 1))
+    recorder, twins, moves = Recorder(env, games), Players([policies[index] for index in behind], games), []
+
+    def watch(turn: int, table: Table, logits: Array, action: Array) -> None:
+        recorder.note(turn, table, None, action)
+        moves.append(np.array(twins_move(twins.see(turn, table), table.legal[0], action)))
+
+    table = play_batch(env, [policies[index] for index in seats], rules, games, watch, [twins])
+    played = zip(recorder.games, np.transpose(moves).tolist(), strict=True)
+    found = [reply for game, meant in played for reply in clashes.replies(env, game, meant, seats)]
+    lives = sum(env.max_life_tokens - final_board(env, game).lives for game in recorder.games)
+    return int(table.score.sum()), lives, found
+
+
+def measure(env: HanabiEnv, policies: Sequence[Policy], rules: Rules, batch_size: int | None) -> list[Pair]:
+    """A pair is compared on its own two self-plays, so its row does not depend on the company."""
+    count, parts, pairs = rules.num_games, list(batches(rules.num_games, batch_size)), []
+    alone = [sum(follow(env, policies, leader, rules, games) for games in parts) for leader in range(len(policies))]
+    for one, other in progress(list(combinations(range(len(policies)), 2)), "pairs"):
+        plays, moves, turns, points = np.array(alone)[[one, other], [other, one]].sum(0)
+        met = [meet(env, policies, pair, rules, games) for pair in [(one, other), (other, one)] for games in parts]
+        sp, (xp, lives) = points / (2 * count), np.sum([result[:2] for result in met], 0) / (2 * count)
+        hints = clashes.tally((reply for result in met for reply in result[2]), 2 * count)
+        shares = plays / turns, moves / turns
+        pairs.append(
+            Pair(
+                policies=[one, other],
+                disagreement=shares[0],
+                any_move=shares[1],
+                gap=sp - xp,
+                sp=sp,
+                xp=xp,
+                lives_lost=lives,
+                hints=hints,
+            )
+        )
+    return pairs
+
+
+def correlation(pairs: Sequence[Pair]) -> float | None:
+    points = np.array([(pair["disagreement"], pair["gap"]) for pair in pairs])
+    return float(np.corrcoef(points.T)[0, 1]) if len(pairs) > 2 and np.ptp(points, 0).all() else None
+
+
+def in_words(pair: Pair, names: Sequence[str]) -> str:
+    letters, misread = dict(zip(pair["policies"], "AB", strict=True)), sum(x["lives_lost"] for x in pair["hints"])
+    lines = [
+        *(f"{letter} is {names[index]}." for index, letter in letters.items()),
+        f"They score {pair['sp']:.2f} alone and {pair['xp']:.2f} together.",
+        f"They would play differently on {pair['disagreement']:.1%} of turns.",
+        f"Together they lose {pair['lives_lost']:.2f} lives a game, {misread:.2f} of them right after a misread hint.",
+    ]
+    return "\n".join([*lines, "", *clashes.in_words(pair["hints"], letters), ""])
+
+
+def draw(path: Path, pairs: Sequence[Pair]) -> None:
+    with matplotlib.rc_context(STYLE):
+        figure, r = Figure((5, 3.6), layout="constrained"), correlation(pairs)
+        axes = figure.subplots()
+        axes.plot(
+            [100 * pair["disagreement"] for pair in pairs], [pair["gap"] for pair in pairs], "o", fillstyle="none"
+        )
+        axes.set(xlabel="turns on which the two would play differently, %", ylabel="the pair's SP - XP")
+        axes.set_title(f"pairs: {len(pairs)}" + (f", correlation {r:.2f}" if r is not None else ""))
+        axes.grid(alpha=0.3)
+        save(figure, path)

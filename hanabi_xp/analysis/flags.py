@@ -1,0 +1,76 @@
+"""The commands of xp_inspect, with their flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hanabi_xp.evaluation.options import Games
+
+
+@dataclass
+class Compare(Games):
+    """How often each two policies would play differently, what that costs them, and which hints they misread."""
+
+    num_games: int = 200
+    """games for each seating"""
+    out: Path = Path("results/compare")
+    """the folder for compare.json, compare.txt and compare.png"""
+
+
+@dataclass
+class Symmetry(Games):
+    """The points that each policy loses with a copy of itself whose colours are relabelled. It needs only one seed."""
+
+    num_games: int = 1000
+    """self-play games for each policy"""
+    out: Path = Path("results/symmetry")
+    """the folder for symmetry.json and symmetry.png"""
+    results: Path | None = None
+    """an evaluation of the same policies, to show the meter against each seed's SP-XP gap"""
+
+
+@dataclass
+class Conventions(Games):
+    """A heatmap for each policy of the next player's move, given the last move."""
+
+    num_games: int = 1000
+    """self-play games for each policy"""
+    out: Path = Path("results/conventions")
+    """the folder for conventions.png and conventions.json"""
+
+
+@dataclass
+class Export(Games):
+    """Games for hanab.live's viewer, and as text. The policies sit in order; one alone plays with itself."""
+
+    num_games: int = 10
+    """games to write"""
+    out: Path = Path("results/games")
+    """the folder for the games and games.json"""
+    worst_of: int | None = None
+    """play this many games, and write the worst of them, worst first"""
+    text: bool = False
+    """write only the transcripts, which any variant of the game has"""
+
+
+@dataclass
+class Agreement(Games):
+    """How well each policy predicts the moves of recorded games."""
+
+    num_games: int = 1_000_000
+    """the most recorded games to use"""
+    out: Path = Path("results/agreement")
+    """the folder for agreement.json"""
+    games: tuple[Path, ...] = ()
+    """hanab.live's .json files, AH2AC2's .safetensors, or folders of them"""
+
+
+@dataclass
+class Play(Games):
+    """Play in the terminal with a policy, or with one for each other seat. Every game in --out has a new deal."""
+
+    num_games: int = 1
+    """games to play"""
+    out: Path = Path("results/play")
+    """the folder for the games"""
+    seat: int = 0
+    """yours; seat 0 moves first"""

@@ -1,0 +1,49 @@
+"""A person at the terminal."""
+
+import io
+import json
+import re
+
+import pytest
+
+import xp_inspect
+from hanabi_xp.analysis.board import Board
+from hanabi_xp.analysis.terminal import parse
+from hanabi_xp.evaluation.policy import common_game, make_env
+from tests.analysis.test_inspect import replay_in_openspiel
+from tests.helpers import BOT, assert_refusal
+
+
+def test_a_game_survives_mistakes_hides_ones_own_cards_and_is_saved(run, tmp_path, monkeypatch, capsys):
+    def session(typed, *flags):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        assert run(xp_inspect, "play", BOT, "--out", tmp_path, *flags) == 0
+        return capsys.readouterr().out
+
+    out = session("\nplya 1\nplay 6\nd1\nhint pink\n" + "Play 1\n" * 40)
+    game = json.loads((tmp_path / "game_000.json").read_text())
+    assert out.count("Again: ") == 5 and game["actions"][0] == {"type": 0, "target": 4}
+    assert f"Score: {replay_in_openspiel(game):.0f}\n" in out
+    *during, end = re.findall(r"  seat 0  .*", out)
+    assert (
+        all(line.count(" -- ") == 5 for line in during) and " -- " not in end and not re.search("seat 1  .* -- ", out)
+    )
+
+    assert "unfinished" in session("p2\n", "--seat", 1)  # and then the input ends
+    left = json.loads((tmp_path / "game_001.json").read_text())
+    assert left["deck"] != game["deck"] and left["players"][1] == "seat 1: you"
+    assert left["actions"][1] == {"type": 0, "target": 8} and left["actions"][-1]["type"] == 4
+    assert_refusal(run(xp_inspect, "play", BOT, "--seat", 2, "--out", tmp_path), "--seat")
+
+
+@pytest.mark.parametrize("players", [2, 4])
+def test_every_move_can_be_typed_as_it_is_shown(players):
+    env = make_env(common_game([], players))
+    board = Board(env, [(color, rank) for color in range(5) for rank in range(5)] * 2)
+    board.turn = 1
+    assert [parse(board, board.move_name(action)) for action in range(env.num_moves - 1)] == list(
+        range(env.num_moves - 1)
+    )
+    assert parse(board, " HB 0 ") == parse(board, "hint blue to seat 0")
+    with pytest.raises(ValueError, match="to seat 0"):
+        parse(board, "hint red to 1")
