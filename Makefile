@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing below, so Python has to keep the little bytecode that it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow seal bench bench-eval
+.PHONY: install demo test test-slow seal bench bench-eval gpu
 
 install: .venv/installed
 
@@ -36,3 +36,6 @@ bench: install
 
 bench-eval: install
 	$(BIN)/python -m benchmarks.evaluation $(FLAGS)
+
+gpu: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu $(FLAGS)

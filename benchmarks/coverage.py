@@ -1,8 +1,11 @@
 """How often xp_eval's 95% intervals hold the truth, on simulated seeds: `python -m benchmarks.coverage`."""
 
+import re
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+import tyro
 
 from benchmarks.common import print_head, print_row
 from hanabi_xp.evaluation.groups import cross_tables
@@ -43,8 +46,36 @@ def coverage(world: str, seeds: int, trials: int, players: int = 2, max_seatings
     return np.mean(hits, 0)
 
 
-if __name__ == "__main__":
+def read_matrices(path: Path) -> dict[str, np.ndarray]:
+    """From models/op_raw_data.txt of facebookresearch/hanabi_SAD: a title, and then rows M0 to M11 with their mean."""
+    _, *parts = re.split(r"self-play & cross-play of (\S+)", path.read_text(encoding="utf-8"))
+    rows = [[line.split()[1:-1] for line in re.findall(r"(?m)^M\d+ .*", text)] for text in parts[1::2]]
+    return {name: np.array(some, float) for name, some in zip(parts[::2], rows, strict=True)}
+
+
+def real_coverage(matrix: np.ndarray, seeds: int) -> np.ndarray:
+    """Over all subsets of that many seeds: how often our interval, and twice the paper's error, hold the whole XP."""
+    truth, hits = matrix[~np.eye(len(matrix), dtype=bool)].mean(), []
+    played = {seats: Played(mean=x, blocks=[x], sem=0, perfect=0, bombed=0) for seats, x in np.ndenumerate(matrix)}
+    for members in combinations(range(len(matrix)), seeds):
+        xp = summarise(members, 2, played)["xp"]
+        assert xp and xp["disjoint"]
+        hits.append([holds(xp, truth), abs(xp["disjoint"]["mean"] - truth) <= 2 * xp["disjoint"]["sem"]])
+    return np.mean(hits, 0)
+
+
+def main(matrices: Path | None = None) -> None:
+    """Simulated worlds, or with --matrices real ones."""
+    if matrices:
+        print_head("ours / the paper's", "4 seeds", "6 seeds", "8 seeds")
+        for name, matrix in read_matrices(matrices).items():
+            print_row(name, *("{:.0%} / {:.0%}".format(*real_coverage(matrix, seeds)) for seeds in (4, 6, 8)))
+        return
     print_head("world (XP / gap)", "4 seeds", "10 seeds", "10 seeds, 20 seatings", "5 players, 12 seeds, 120 seatings")
     for name in WORLDS:
         studies = (4, 1000, 2, None), (10, 1000, 2, None), (10, 1000, 2, 20), (12, 1000, 5, 120)
         print_row(name, *("{:.0%} / {:.0%}".format(*coverage(name, *study)) for study in studies))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import tyro
 
-from benchmarks import plain
+from benchmarks import plain, time_to_score
 from benchmarks.common import (
     flops_per_step,
     hardware,
@@ -42,6 +42,7 @@ class Args:
     """time bfloat16 too; by default where the hardware has it"""
     laptop: tuple[Learner, ...] = ("ff",)
     """learners to time on the laptop preset, on one core"""
+    race: tyro.conf.OmitArgPrefixes[time_to_score.Args] = field(default_factory=time_to_score.Args)
 
 
 CONTESTANT: dict[str, Any] = {}  # each process holds one
@@ -146,6 +147,8 @@ def main() -> None:
         compare(f"paper {learner}", learner, ["--num-envs", str(games)], kinds, args.seconds)
     for learner in args.mini:
         compare(f"mini {learner}", learner, ["--preset", "mini"], kinds, args.seconds)
+    if args.race.cap_minutes:
+        time_to_score.main(args.race)
 
 
 if __name__ == "__main__":

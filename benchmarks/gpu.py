@@ -1,0 +1,107 @@
+"""All that the first GPU should tell us, in pieces of under ten minutes: `make gpu`. Run again, it does the rest."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import tyro
+
+from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
+from hanabi_xp.checkpoint import write_json
+from hanabi_xp.errors import Refusal, as_script, note
+
+ROOT = Path(__file__).parent.parent
+LIMIT = 570  # seconds for a piece
+TESTS = {
+    "tests-game": ["tests/trainers/test_game.py", "tests/evaluation/test_eval.py"],
+    "tests-ppo": ["tests/trainers/test_ppo.py"],
+    "tests-resume": ["tests/trainers/test_resume.py", "-k", "identical or full_disk or snapshots"],
+}
+# The tests compare with float32 references, and with reruns bit for bit.
+EXACT = dict(JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_FLAGS="--xla_gpu_deterministic_ops=true")
+SIZES = [(2, "float32"), (2, "bfloat16"), (5, "float32")]
+RUNS = {f"{name}-{n}p-{dtype}": (name, n, dtype) for name in ("lstm", "ff", "central") for n, dtype in SIZES}
+RUNS["profile"] = "lstm", 2, "float32"
+SMALL = "--num-envs 8 --num-steps 8 --hidden-size 16".split()
+
+
+@dataclass
+class Args:
+    out: Path = Path("results/gpu")
+    """gets a .json and a .log for each piece, and the profile"""
+    only: tuple[str, ...] = ()
+    """pieces to run, by the names in the table; by default those that have not passed"""
+    rehearse: bool = False
+    """on a CPU, with a tiny network, into <out>-rehearsal"""
+
+
+def measure(piece: str, out: Path, rehearse: bool) -> None:
+    learner, players, dtype = RUNS[piece]
+    trainer, args = load(learner, ["--num-players", str(players), "--dtype", dtype, *SMALL * rehearse])
+    state = trainer.init_state(env := trainer.make_env(args), args)
+    compiling, update = timed(lambda: trainer.update.lower(env, args, state).compile())
+    laps: list[float] = []
+    while len(laps) < 3 or sum(laps) < (1 if rehearse else 20):
+        seconds, (state, _) = timed(update, args, state)
+        laps.append(seconds)
+    if piece == "profile":
+        with jax.profiler.trace(out / "profile", create_perfetto_trace=True):
+            timed(update, args, state)
+    speed = args.batch_size / statistics.median(laps[1:])
+    found = dict(hardware=hardware(), steps_per_second=speed, compile_seconds=compiling, peak_gb=peak_gigabytes())
+    write_json(out / f"{piece}.json", found)
+
+
+def run(piece: str, out: Path, rehearse: bool) -> None:
+    env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    if piece in TESTS:
+        command, env = ["-m", "pytest", "-q", *TESTS[piece]], env | ({} if rehearse else EXACT)
+    else:
+        command = [
+            "-c",
+            f"from benchmarks.gpu import Path, measure; measure({piece!r}, Path({str(out)!r}), {rehearse})",
+        ]
+    (out / f"{piece}.json").unlink(missing_ok=True)
+    with open(out / f"{piece}.log", "wb") as log:
+        try:
+            done = subprocess.run([sys.executable, *command], cwd=ROOT, env=env, stdout=log, stderr=log, timeout=LIMIT)
+        except subprocess.TimeoutExpired:
+            log.write(f"\nStopped after {LIMIT} seconds.\n".encode())
+            return
+    if piece in TESTS and not done.returncode:
+        write_json(out / f"{piece}.json", {})
+
+
+def main() -> None:
+    args, pieces = tyro.cli(Args, description=__doc__), [*RUNS, *TESTS]
+    if unknown := set(args.only) - set(pieces):
+        raise Refusal(f"--only {' '.join(sorted(unknown))}: the pieces are {' '.join(pieces)}")
+    with new_process() as process:  # This one stays off the GPU.
+        if not args.rehearse and process.submit(jax.default_backend).result() != "gpu":
+            raise Refusal('JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
+    out = Path(f"{args.out.resolve()}{'-rehearsal' * args.rehearse}")
+    out.mkdir(parents=True, exist_ok=True)
+    for piece in (wanted := args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]):
+        note(f"Running {piece}.", "")
+        run(piece, out, args.rehearse)
+    print_head("piece", "outcome", "steps/s", "hours for 1e10 steps, projected", "peak GB", "compile, s")
+    for piece in pieces:
+        found = json.loads(path.read_bytes()) if (path := out / f"{piece}.json").exists() else None
+        if found:
+            speed, rest = found["steps_per_second"], (f"{found['peak_gb']:.1f}", f"{found['compile_seconds']:.0f}")
+            print_row(piece, found["hardware"], f"{speed:,.0f}", f"{1e10 / speed / 3600:,.1f}", *rest)
+        else:
+            failure = f"failed: see {piece}.log" if path.with_suffix(".log").exists() else "not run"
+            print_row(piece, failure if found is None else "passed", *[""] * 4)
+    print(f"\nIn {out}." + " A rehearsal's figures say nothing of the paper's size." * args.rehearse)
+    sys.exit(not all((out / f"{piece}.json").exists() for piece in wanted))
+
+
+if __name__ == "__main__":
+    with as_script("The same command goes on from this piece."):
+        main()
