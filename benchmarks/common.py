@@ -11,9 +11,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
+import optax
+
+from ippo_lstm import Args  # The other trainers have these flags too.
 
 LEARNERS = {
     "ff": ("ippo_ff", []),
@@ -23,14 +27,14 @@ LEARNERS = {
 }
 
 
-def load(learner: str, flags: Sequence[str] = ()) -> tuple[Any, Any]:
+def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
     """-> (the trainer's module, its args)"""
     script, own_flags = LEARNERS[learner]
     trainer = importlib.import_module(script)
     return trainer, trainer.parse_args([*own_flags, *flags])
 
 
-def flops_per_step(trainer: Any, args: Any, params: Any) -> int:
+def flops_per_step(trainer: ModuleType, args: Args, params: optax.Params) -> int:
     """Of the matrix products that our update needs."""
     total = 0
     for name, weight in trainer.flatten(params).items():
@@ -78,7 +82,7 @@ def hardware() -> str:
     return f"{cpu if jax.default_backend() == 'cpu' else jax.devices()[0].device_kind}, jax {jax.__version__}"
 
 
-def print_row(*cells: Any) -> None:
+def print_row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

@@ -5,7 +5,6 @@ Memory is by the compiler's analysis for this machine's backend, with a minibatc
 
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ from benchmarks.common import LEARNERS, flops_per_step, hardware, load, print_he
 from hanabi_xp.evaluation import play
 
 
-def gigabytes(function: Any, *inputs: Any) -> float:
+def gigabytes(function: jax.stages.Wrapped, *inputs: object) -> float:
     need = function.lower(*inputs).compile().memory_analysis()
     total = need.temp_size_in_bytes + need.argument_size_in_bytes + need.output_size_in_bytes
     return (total - need.alias_size_in_bytes) / 1e9

@@ -1,17 +1,21 @@
 """How xp_eval scales with policies, and its speed beside a plain evaluator: `make bench-eval`."""
 
+from __future__ import annotations
+
 import importlib
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import tyro
 
 import xp_eval
@@ -20,6 +24,10 @@ from benchmarks.plain import by_seat
 from examples import rule_bot
 from hanabi_xp.evaluation import play
 from hanabi_xp.evaluation.policy import Entry, Policy, make_env, read_checkpoint
+from hanabi_xp.evaluation.schema import Seats
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
 
 def write_policies(run: Path, folder: Path, count: int) -> None:
@@ -39,7 +47,7 @@ def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float,
     """-> (seatings, seconds in all, seconds for each seating after the first, which compiles, peak GB)"""
     ticks, progress = [], xp_eval.progress
 
-    def ticking(seatings: Any) -> Any:
+    def ticking(seatings: Sequence[Seats]) -> Iterator[Seats]:
         for seats in progress(seatings):
             yield seats
             ticks.append(time.perf_counter())
@@ -58,7 +66,7 @@ def race(players: int, num_games: int) -> None:
     bots, moves = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players, []
     advance = play.advance
 
-    def recording(env: Any, table: Any, action: Any) -> Any:
+    def recording(env: HanabiEnv, table: play.Table, action: jax.Array) -> play.Table:
         moves.append(action)
         return advance(env, table, action)
 
@@ -70,7 +78,7 @@ def race(players: int, num_games: int) -> None:
         print_row(learner, players, *speeds, f"{len(moves)} of {play.longest_game(env)}")
 
 
-def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndarray:
+def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> np.ndarray:
     """-> seconds of ours, and of the plain one."""
     (trainer, args), count = load(learner, ["--num-players", str(env.num_agents)]), moves.shape[1]
     (initial_carry, apply), rng = trainer.make_policy(env, asdict(args)), np.random.default_rng(0)
@@ -90,8 +98,8 @@ def race_one(env: Any, learner: str, moves: np.ndarray, score: float) -> np.ndar
         with mock.patch.object(play, "advance", lambda env, table, _: advance(env, table, next(script))):
             return play.play(env, seats, play.Rules(count), count)["mean"]
 
-    def plain(weights: Any, table: play.Table, moves: Any) -> Any:
-        def turn(loop: Any, move: Any) -> tuple[Any, Any]:
+    def plain(weights: optax.Params, table: play.Table, moves: jax.Array) -> Any:
+        def turn(loop: Any, move: jax.Array) -> tuple[Any, Any]:
             obs, state, carry, alive, score = loop
             legal = by_seat(env, jax.vmap(env.get_legal_moves)(state)).reshape(count * env.num_agents, -1) > 0
             carry, logits = apply(weights, carry, obs.reshape(len(legal), -1), legal)

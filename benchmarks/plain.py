@@ -4,8 +4,11 @@ Stock flax cells, float32, JaxMARL's auto-resetting `step`, every seat through e
 wait, and a whole minibatch in one pass. With --card-features it gets the trainers' own, once for each seat and turn.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,6 +17,10 @@ import optax
 from jax import Array
 
 from ippo_ff import card_features
+from ippo_lstm import Args
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
 
 class Inputs(NamedTuple):
@@ -70,12 +77,12 @@ class Network(nn.Module):
         return carry, nn.Dense(self.num_actions, name="actor")(actor), nn.Dense(1, name="critic")(critic)[..., 0]
 
 
-def make_network(learner: str, env: Any, args: Any) -> Network:
+def make_network(learner: str, env: HanabiEnv, args: Args) -> Network:
     private = (env.num_agents - 1) * env.hand_size * env.num_colors * env.num_ranks
     return Network(learner, args.hidden_size, int(env.num_moves), private, int(env.obs_size))
 
 
-def loss(params: Any, network: Any, args: Any, carry: Any, batch: Batch, advantage: Array) -> Array:
+def loss(params: Any, network: nn.Module, args: Args, carry: Any, batch: Batch, advantage: Array) -> Array:
     _, logits, value = network.apply({"params": params}, carry, batch.inputs)
     returns, acting = advantage + batch.value, batch.acting
     advantage = (advantage - advantage.mean(where=acting)) / (advantage.std(where=acting) + 1e-8)
@@ -88,17 +95,17 @@ def loss(params: Any, network: Any, args: Any, carry: Any, batch: Batch, advanta
     return args.vf_coef * value_loss - (gain + args.ent_coef * entropy).mean(where=acting)
 
 
-def by_seat(env: Any, per_agent: dict[str, Array]) -> Array:
+def by_seat(env: HanabiEnv, per_agent: dict[str, Array]) -> Array:
     return jnp.stack([per_agent[agent] for agent in env.agents], 1)
 
 
-def inputs_of(env: Any, obs: dict[str, Array], state: Any, features: bool = False) -> Inputs:
+def inputs_of(env: HanabiEnv, obs: dict[str, Array], state: Any, features: bool = False) -> Inputs:
     seen = by_seat(env, obs)
     seen = jnp.concatenate([seen, card_features(env, seen)], -1) if features else seen
     return Inputs(seen, state.player_hands.reshape(*state.player_hands.shape[:2], -1), state.step == 0)
 
 
-def make_trainer(learner: str, env: Any, args: Any) -> tuple[Any, Any]:
+def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Callable]:
     """-> (init(key) -> state, update(state) -> state)"""
     network: Any = make_network(learner, env, args)
     observe = partial(inputs_of, env, features=args.card_features)

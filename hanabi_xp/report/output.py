@@ -28,7 +28,7 @@ def as_report(results: Results) -> str:
             lines.append(f"{group['name']}: XP is from a sample of {xp['n']:,} of {xp['sampled_from']:,} seatings.")
     games = results["num_games"]
     lines.append(f"± is the spread over seatings, of {games:,} games each; for disjoint seeds, the standard error.")
-    lines.append("Intervals take the seed as the unit. With under 8 seeds they often miss a rare convention.")
+    lines.append("Intervals take the seed as the unit. Few seeds often miss a rare convention: run 12 to publish.")
     return "\n".join(lines)
 
 

@@ -114,7 +114,7 @@ def matrix(results: Results) -> Figure | None:
     bands, score = [group["policies"] for group in main_groups(results)], pair_scores(results)
     order = [index for band in bands for index in band]
     values = np.array([[score[first, second] for second in order] for first in order])
-    title = "every pair of seeds (self-play on the diagonal)"
+    title = "every pair of seeds"
     seeds = [str(results["policies"][index]["args"].get("seed", "")) for index in order]
     return heatmap(results, title, values, np.char.mod("%.1f", values), 0.36, list(map(len, bands)), seeds=seeds)
 

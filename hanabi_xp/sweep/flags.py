@@ -49,7 +49,7 @@ class Grid(Sweep):
     over: Annotated[UseAppendAction[list[list[str]]], arg(metavar="FLAG=A,B ...")] = field(default_factory=list)
     """flags with their values, as in ent-coef=0.01,0.05 gae-lambda=0.5,0.9"""
     seeds: tuple[int, ...] = (1, 2, 3, 4)
-    """for each setting"""
+    """for each setting; 4 often miss a rare convention, so run 12 to publish"""
     within_groups: bool = False
     """play only among the seeds of each setting, which is all that SP and XP need"""
 
@@ -63,7 +63,7 @@ class FindAlpha(Sweep):
     ent_coefs: tuple[float, ...] = (0.01, 0.03, 0.05, 0.1, 0.2)
     """the coefficients to try"""
     seeds: tuple[int, ...] = (1, 2, 3, 4)
-    """for each coefficient"""
+    """for each coefficient; 4 often miss a rare convention, so run 12 to publish"""
     tolerance: float = 0.25
     """the most points by which XP may fall short of SP"""
     min_sp: float = 0.8
