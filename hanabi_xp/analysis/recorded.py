@@ -49,6 +49,11 @@ def blaming(where: object, what: str) -> Iterator[None]:
         raise Refusal.of(f"{where} is not {what}", error) from None
 
 
+def whole(number: object) -> int:
+    """Some programs write 3 as 3.0. ValueError for 3.5."""
+    return int(str(number).removesuffix(".0"))
+
+
 def read_move(action: dict[str, Any]) -> Move | None:
     """None ends the game. Format 3 numbers the types, and format 4 names them."""
     if action["type"] in (4, 5, "gameOver"):
@@ -56,7 +61,7 @@ def read_move(action: dict[str, Any]) -> Move | None:
     clue = action.get("clue", action)
     kind = clue["type"] if clue["type"] in KINDS else dict(enumerate(KINDS))[clue["type"]]
     target = action["order"] if "order" in action else action["target"]
-    return Move(kind, int(target), int(clue.get("value") or 0) - (kind == "rank"))
+    return Move(kind, whole(target), whole(clue.get("value") or 0) - (kind == "rank"))
 
 
 def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
@@ -70,9 +75,10 @@ def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
     ):
         raise Refusal(f"{where} has {what}, which we cannot play from its turn 1: leave it out")
     game, moves = common_game([], players), []
-    game["num_colors"], deck = SUITS[variant], [(card["suitIndex"], card["rank"] - 1) for card in data["deck"]]
+    game["num_colors"] = SUITS[variant]
+    deck = [(whole(card["suitIndex"]), whole(card["rank"]) - 1) for card in data["deck"]]
     # In old games any player could begin. Number the seats from that one, whose hand then tops the deck.
-    first, dealt = options.get("startingPlayer", 0), players * game["hand_size"]
+    first, dealt = whole(options.get("startingPlayer") or 0), players * game["hand_size"]
     places = [(place + first * game["hand_size"]) % dealt if place < dealt else place for place in range(len(deck))]
     for turn, action in enumerate(data["actions"], 1):
         with blaming(f"{where}, turn {turn},", "a move of hanab.live"):
@@ -90,8 +96,9 @@ def from_ah2ac2(path: Path) -> Iterator[Record]:
     columns = (data[name].tolist() for name in ("actions", "decks", "scores", "num_actions"))
     for number, (actions, deck, score, length) in enumerate(zip(*columns, strict=True), 1):
         players = len(actions[0])
-        moves = [int(actions[turn][turn % players]) for turn in range(length)]
-        yield Record(f"{path}, game {number}", common_game([], players), [(x, y) for x, y in deck], moves, score)
+        moves = [whole(actions[turn][turn % players]) for turn in range(whole(length))]
+        cards = [(whole(color), whole(rank)) for color, rank in deck]
+        yield Record(f"{path}, game {number}", common_game([], players), cards, moves, score)
 
 
 def read(paths: Sequence[Path]) -> list[Record]:

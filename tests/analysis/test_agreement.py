@@ -49,6 +49,7 @@ def test_every_way_of_writing_a_game_gives_the_same_moves(tmp_path):
     swapped = [move | dict(target=target) for move, target in zip(MOVES, (0, 1, 6, 4), strict=True)]
     ways = [
         [GAME],
+        json.loads(json.dumps(GAME), parse_int=float),
         json.dumps(GAME, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps(GAME).encode("utf-16"),
         GAME | dict(options=dict(variant="No Variant", timed=True, deckPlays=True), characters=[]),
@@ -84,6 +85,7 @@ def test_a_policy_predicts_its_own_exported_games(inspect, partner, tmp_path):
         (dict(players=list("abcdef")), ["6 players"]),
         (dict(players=list("abc")), ["num_players 3 and 2"]),
         (dict(deck=DECK[:49] + DECK[:1]), ["no whole deck"]),
+        (dict(actions=[dict(type=0, target=1.5)]), ["turn 1", "1.5"]),
         (dict(deck=None), ["not a whole game"]),
         (dict(actions=[dict(type=1, target=0)]), ["turn 1", "discard"]),
         (dict(actions=[*MOVES, dict(type=0, target=1)]), ["turn 5", "card 1"]),
