@@ -16,6 +16,7 @@ from hanabi_xp.evaluation import play
 
 def gigabytes(function: jax.stages.Wrapped, *inputs: object) -> float:
     need = function.lower(*inputs).compile().memory_analysis()
+    assert need, "this backend has no memory analysis"
     total = need.temp_size_in_bytes + need.argument_size_in_bytes + need.output_size_in_bytes
     return (total - need.alias_size_in_bytes) / 1e9
 

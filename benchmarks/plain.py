@@ -8,19 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from optax import OptState, Params
 
 from ippo_ff import card_features
-from ippo_lstm import Args
+from ippo_lstm import Args, Carry
 
 if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+
+Table = tuple[dict[str, Array], "State", Carry]  # observations, games, memory
+TrainState = tuple[Params, OptState, Table, Array]
 
 
 class Inputs(NamedTuple):
@@ -41,7 +45,7 @@ class Batch(NamedTuple):
 class Cell(nn.Module):
     @partial(nn.scan, variable_broadcast="params", split_rngs={"params": False})
     @nn.compact
-    def __call__(self, carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, Array]:
+    def __call__(self, carry: tuple[Array, ...], inputs: tuple[Array, Array]) -> tuple[tuple[Array, ...], Array]:
         x, first = inputs
         carry = jax.tree.map(lambda part: part * ~first[:, None, None], carry)
         return nn.OptimizedLSTMCell(x.shape[-1], name="cell")(carry, x)
@@ -55,7 +59,7 @@ class Network(nn.Module):
     obs_size: int | None = None  # where the card features begin
 
     @nn.compact
-    def __call__(self, carry: Any, inputs: Inputs) -> tuple[Any, Array, Array]:
+    def __call__(self, carry: Carry, inputs: Inputs) -> tuple[Carry, Array, Array]:
         def mlp(x: Array, *names: str) -> Array:
             for name in names:
                 x = nn.relu(nn.Dense(self.width, name=name)(x))
@@ -82,8 +86,12 @@ def make_network(learner: str, env: HanabiEnv, args: Args) -> Network:
     return Network(learner, args.hidden_size, int(env.num_moves), private, int(env.obs_size))
 
 
-def loss(params: Any, network: nn.Module, args: Args, carry: Any, batch: Batch, advantage: Array) -> Array:
-    _, logits, value = network.apply({"params": params}, carry, batch.inputs)
+def forward(network: Network, params: Params, carry: Carry, inputs: Inputs) -> tuple[Carry, Array, Array]:
+    return nn.apply(Network.__call__, network)({"params": params}, carry, inputs)
+
+
+def loss(params: Params, network: Network, args: Args, carry: Carry, batch: Batch, advantage: Array) -> Array:
+    _, logits, value = forward(network, params, carry, batch.inputs)
     returns, acting = advantage + batch.value, batch.acting
     advantage = (advantage - advantage.mean(where=acting)) / (advantage.std(where=acting) + 1e-8)
     log_probs = nn.log_softmax(logits - 1e9 * (1 - batch.legal))
@@ -99,7 +107,7 @@ def by_seat(env: HanabiEnv, per_agent: dict[str, Array]) -> Array:
     return jnp.stack([per_agent[agent] for agent in env.agents], 1)
 
 
-def inputs_of(env: HanabiEnv, obs: dict[str, Array], state: Any, features: bool = False) -> Inputs:
+def inputs_of(env: HanabiEnv, obs: dict[str, Array], state: State, features: bool = False) -> Inputs:
     seen = by_seat(env, obs)
     seen = jnp.concatenate([seen, card_features(env, seen)], -1) if features else seen
     return Inputs(seen, state.player_hands.reshape(*state.player_hands.shape[:2], -1), state.step == 0)
@@ -107,15 +115,15 @@ def inputs_of(env: HanabiEnv, obs: dict[str, Array], state: Any, features: bool 
 
 def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Callable]:
     """-> (init(key) -> state, update(state) -> state)"""
-    network: Any = make_network(learner, env, args)
+    network = make_network(learner, env, args)
     observe = partial(inputs_of, env, features=args.card_features)
     optimiser = optax.chain(optax.clip_by_global_norm(args.max_grad_norm), optax.adam(args.learning_rate, eps=1e-5))
 
-    def one_turn(params: Any, carry: Any, inputs: Inputs) -> tuple[Any, Array, Array]:
-        carry, logits, value = network.apply({"params": params}, carry, jax.tree.map(lambda x: x[None], inputs))
+    def one_turn(params: Params, carry: Carry, inputs: Inputs) -> tuple[Carry, Array, Array]:
+        carry, logits, value = forward(network, params, carry, jax.tree.map(lambda x: x[None], inputs))
         return carry, logits[0], value[0]
 
-    def init(key: Array) -> Any:
+    def init(key: Array) -> TrainState:
         obs, game = jax.vmap(env.reset)(jax.random.split(key, args.num_envs))
         game = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), game)
         zeros = jnp.zeros((args.num_envs, env.num_agents, args.hidden_size))
@@ -123,11 +131,11 @@ def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Ca
         params = network.init(key, carry, jax.tree.map(lambda x: x[None], observe(obs, game)))["params"]
         return params, optimiser.init(params), (obs, game, carry), key
 
-    def update(state: Any) -> Any:
+    def update(state: TrainState) -> TrainState:
         params, adam, table, key = state
         first_carry, (key, play_key, shuffle_key) = table[2], jax.random.split(key, 3)
 
-        def play(table: Any, key: Array) -> tuple[Any, Any]:
+        def play(table: Table, key: Array) -> tuple[Table, tuple[Batch, Array, Array]]:
             (obs, game, carry), (action_key, step_key) = table, jax.random.split(key)
             inputs, legal = observe(obs, game), by_seat(env, jax.vmap(env.get_legal_moves)(game))
             carry, logits, value = one_turn(params, carry, inputs)
@@ -139,7 +147,8 @@ def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Ca
             obs, game, reward, done, _ = jax.vmap(env.step)(keys, game, actions)
             return (obs, game, carry), (batch, by_seat(env, reward), by_seat(env, done))
 
-        table, (batch, rewards, dones) = jax.lax.scan(play, table, jax.random.split(play_key, args.num_steps))
+        table, played = jax.lax.scan(play, table, jax.random.split(play_key, args.num_steps))
+        batch, rewards, dones = played
 
         def look_back(later: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
             (advantage, next_value), (reward, done, value) = later, now
@@ -149,7 +158,7 @@ def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Ca
         last = one_turn(params, table[2], observe(*table[:2]))[2]
         _, advantages = jax.lax.scan(look_back, (0 * last, last), (rewards, dones, batch.value), reverse=True)
 
-        def learn(learner: Any, games: Array) -> tuple[Any, None]:
+        def learn(learner: tuple[Params, OptState], games: Array) -> tuple[tuple[Params, OptState], None]:
             carry = jax.tree.map(lambda x: x[games], first_carry)
             grads = jax.grad(loss)(
                 learner[0], network, args, carry, *jax.tree.map(lambda x: x[:, games], (batch, advantages))

@@ -6,16 +6,20 @@ It has no conventions: a hint means only what it says. Each rule gives some move
 best legal one.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
 RISK = 0.601  # the least chance at which to play a card; at exactly 3 in 5, rounding would decide
 
 
-def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
+def make_policy(env: "HanabiEnv", args: dict[str, object]) -> tuple[Callable, Callable]:
     players, hand, colors, ranks = env.num_agents, env.hand_size, env.num_colors, env.num_ranks
     cards = colors * ranks
     board = env.hands_n_feats + int(env.deck_size) - players * hand
@@ -53,10 +57,10 @@ def make_policy(env: Any, args: dict[str, Any]) -> tuple[Any, Any]:
         rank_hints = hint(jnp.eye(ranks)[:, None, :] * jnp.ones((colors, 1)))
         return jnp.concatenate([discard, play, color_hints.ravel(), rank_hints.ravel(), jnp.zeros(1)])
 
-    def initial_carry(batch_size: int) -> Any:
+    def initial_carry(batch_size: int) -> tuple[()]:
         return ()  # no memory
 
-    def apply(params: Any, carry: Any, obs: Array, legal: Array) -> tuple[Any, Array]:
+    def apply(params: object, carry: tuple[()], obs: Array, legal: Array) -> tuple[tuple[()], Array]:
         return carry, jax.vmap(move_scores)(obs)
 
     return initial_carry, apply
