@@ -15,7 +15,7 @@ from tests.helpers import ROOT, assert_refusal, slow
 from tests.report.scores import made_up
 
 
-@pytest.mark.parametrize("shape", [(2, 1), (2, 4), *slow((10, 4), (40, 1))])
+@pytest.mark.parametrize("shape", [(2, 1), (2, 4), (6, 1), *slow((10, 4), (40, 1))])
 def test_no_label_prints_over_another_or_the_title(shape):
     results = made_up("a", np.arange(1, shape[0] + 1) / 100, shape[1])
     names = [(str(row), f"WIDE_{row} " + "a_long_setting=0.0005 " * 6 * (row % 2)) for row in range(1, shape[0] + 1)]
