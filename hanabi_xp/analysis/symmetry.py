@@ -122,12 +122,13 @@ def draw(path: Path, rows: Sequence[Row], groups: Sequence[Group]) -> None:
             alpha, seeds = group["settings"]["ent_coef"], [rows[index] for index in group["policies"]]
             style = dict(color=f"C{alphas.index(alpha)}", fillstyle="none", linestyle="")
             style["marker"] = "oxs^+vD"[kinds.index(name_without(group, "ent_coef")) % 7]
-            meter = [seed[key] for seed in seeds]
-            legend.append((panels[0].plot([alpha] * len(seeds), meter, **style)[0], group["name"]))
+            meter, errors = [seed[key] for seed in seeds], [seed.get("points_lost_sem") or 0 for seed in seeds]
+            legend.append((panels[0].errorbar([alpha] * len(seeds), meter, errors, **style)[0], group["name"]))
             for panel in panels[1:]:
-                panel.plot(meter, np.array([seed["gap"] for seed in seeds], float), **style)
+                panel.errorbar(meter, np.array([seed["gap"] for seed in seeds], float), None, errors, **style)
                 panel.set(xlabel=key.replace("_", " "), ylabel="the seed's SP - XP")
         panels[0].set(xlabel="entropy coefficient", ylabel=key.replace("_", " "))
-        panels[0].locator_params(axis="x", nbins=5)
+        for panel in panels:
+            panel.locator_params(axis="x", nbins=5)
         add_legend(figure, legend)
         save(figure, path)
