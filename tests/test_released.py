@@ -93,14 +93,15 @@ def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(ru
 
 
 def test_with_no_new_flag_the_feed_forward_update_is_the_released_program(stored):
-    """So its weights are the same bit for bit. The LSTM's gradient is summed in another order."""
+    """But for the metrics, so its weights are the same. The LSTM's gradient is summed in another order."""
     path = stored("finished") / "released.py"
     path.write_text(read(next(Path("runs").glob("ippo_ff_*/*/policy.*")))[1]["source"], encoding="utf-8")
     today, programs = importlib.import_module("ippo_ff"), []
     for trainer in (imported(path), today):
         env, args = today.make_env(today.parse_args(TINY)), trainer.parse_args(TINY)
         state = trainer.jax.eval_shape(partial(trainer.init_state, env, args))
-        programs.append(trainer.update.lower(env, args, state).as_text().splitlines())
+        learn = trainer.jax.jit(lambda args, state, update=trainer.update, env=env: update(env, args, state)[0])
+        programs.append(learn.lower(args, state).as_text().splitlines())
     assert programs[0] == programs[1]
 
 
@@ -165,11 +166,14 @@ def test_a_wheel_has_every_released_module_and_command_and_finds_its_trainers(tm
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
         wheel.extractall(site := tmp_path / "site")
     assert {path.stem for path in site.glob("*.py")} == set(RELEASED)
+    shipped = {path.relative_to(site / "hanabi_xp") for path in site.rglob("*.safetensors")}
+    assert shipped == {path.relative_to(ROOT) for path in ROOT.glob("policies/2p/*.safetensors")} and len(shipped) == 4
     commands = next(site.glob("*.dist-info/entry_points.txt")).read_text()
     assert all(f"{name} = {name}:main" in commands for name in RELEASED if RELEASED[name]["flags"])
     code = (
         f"import {', '.join(RELEASED)}, pathlib; print(xp_runs.find_script(pathlib.Path('ippo_ff')), xp_play.__file__)"
     )
+    code += "; print(xp_policy.find_entries([pathlib.Path('policies/2p')])[0].path)"
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path,
@@ -177,4 +181,5 @@ def test_a_wheel_has_every_released_module_and_command_and_finds_its_trainers(tm
         capture_output=True,
         text=True,
     )
-    assert done.stdout.split() == [str(site / "ippo_ff.py"), str(site / "hanabi_xp/evaluation/play.py")], done.stderr
+    found = "ippo_ff.py", "hanabi_xp/evaluation/play.py", "hanabi_xp/policies/2p/seed5.safetensors"
+    assert done.stdout.split() == [str(site / name) for name in found], done.stderr
