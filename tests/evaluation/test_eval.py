@@ -1,5 +1,6 @@
 """xp_eval from its command line: who sits where, what is loaded, what is refused and what is cached."""
 
+import json
 import os
 import shutil
 import sys
@@ -20,7 +21,18 @@ from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
 from hanabi_xp.evaluation.groups import cross_tables, make_groups, make_seatings, mixed_tables
 from tests.evaluation import punctual
-from tests.helpers import DATA, ROOT, assert_refusal, metrics, read, rewrite, wandb_history, wandb_items, wandb_records
+from tests.helpers import (
+    DATA,
+    ROOT,
+    assert_refusal,
+    metrics,
+    read,
+    rewrite,
+    slow,
+    wandb_history,
+    wandb_items,
+    wandb_records,
+)
 
 SCRIPT = ["--script", punctual.__file__]
 
@@ -383,3 +395,14 @@ def test_the_shipped_policies_load_and_play_as_the_manual_says(evaluate):
     assert [group["xp"]["n"] for group in groups] == [12] * 3 and all(group["sp"]["mean"] > 5.5 for group in groups)
     low, high = evaluate(ROOT / "policies" / "laptop", "--within-groups")["groups"]
     assert low["sp"]["mean"] > 17 and low["xp"]["mean"] < 10 and high["xp"]["mean"] > 20
+
+
+@pytest.mark.parametrize("players", [2, *slow(3, 4, 5)])
+def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
+    (published,) = json.loads((ROOT / "docs" / "results" / f"{players}p.json").read_text())["groups"]
+    results = evaluate(f"policies/{players}p", "--max-seatings", max(4, players))
+    (group,) = results["groups"]
+    assert (
+        len(group["policies"]) == max(4, players) and group["finished"] and group["settings"] == published["settings"]
+    )
+    assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=1)
