@@ -40,6 +40,14 @@ def children_start_their_own_wandb():
     os.environ.pop("WANDB_SERVICE", None)
 
 
+@pytest.fixture(autouse=True)
+def slow_tests_unload_their_programs(request):
+    """Together they would pass Linux's limit of 65,530 memory maps a process, and XLA then aborts."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
     """One compilation cache for all the tests' processes, and in this one a single env for each game."""

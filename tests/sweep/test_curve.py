@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +12,7 @@ import pytest
 import xp_eval
 import xp_sweep
 from hanabi_xp.sweep import local
-from tests.helpers import ROOT, read, rewrite, wandb_history, wandb_records
+from tests.helpers import ROOT, TINY, brake, edited, read, rewrite, wandb_history, wandb_records
 
 
 def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path, monkeypatch, capfd):
@@ -61,15 +63,22 @@ def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path
     assert len(Path("results/grid/cache.jsonl").read_text().strip().splitlines()) == 8  # None was played twice.
 
 
+def assert_the_curve_begins_before_the_training_ends(*flags):
+    """One run is held back after its first snapshot, until that snapshot's scores are printed."""
+    edited("ippo_ff", Path("mine.py"), brake("(args.seed == 2 and number > 100) * 5"))
+    Path("slow").touch()
+    sweep = [sys.executable, ROOT / "xp_sweep.py", "grid", "mine.py", *TINY, "--seeds", "1", "2", "--num-games", "50"]
+    with subprocess.Popen([*sweep, "--num-snapshots", "2", *flags], stderr=subprocess.PIPE, text=True) as process:
+        assert any("at step 5,600: sp " in line for line in process.stderr)
+        early = json.loads(Path("results/grid/curve/results.json").read_text())["groups"]
+        assert len(list(Path("runs").glob("*/seed2/snapshots/*"))) == 1
+        Path("slow").unlink()
+        assert process.wait(300) == 0
+    final = json.loads(Path("results/grid/results.json").read_text())["groups"]
+    assert [group["xp"] for group in early] == [final[1]["xp"]] and len(final) == 3
+
+
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:os.fork")
-def test_with_real_processes_the_curve_begins_before_the_training_ends(run, tmp_path, monkeypatch):
+def test_with_real_processes_the_curve_begins_before_the_training_ends(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
-    flags = "grid ippo_ff.py --preset mini --total-timesteps 5e5 --seeds 1 2 --jobs 2 --num-snapshots 5 --num-games 50"
-    assert run(xp_sweep, *flags.split()) == 0
-    early, final = (
-        json.loads(Path("results/grid", name).read_text()) for name in ("curve/results.json", "results.json")
-    )
-    assert early["groups"][0]["xp"] == final["groups"][1]["xp"] and len(final["groups"]) == 6
-    assert not early["policies"][-1]["finished"]
+    assert_the_curve_begins_before_the_training_ends("--jobs", "2")

@@ -18,6 +18,7 @@ import pytest
 from hanabi_xp.sweep import runs as xp_runs
 from hanabi_xp.sweep import slurm as xp_slurm
 from tests.helpers import ROOT, TINY, assert_same_run, brake, edited, read
+from tests.sweep.test_curve import assert_the_curve_begins_before_the_training_ends
 
 pytestmark = [
     pytest.mark.slow,
@@ -119,3 +120,8 @@ def test_jobs_are_cancelled_requeued_and_finish_with_identical_tensors(slurm, tr
     assert resumptions() == 4 and (folder / "train.log").read_text().count("Stopped and saved") == 4
     assert_same_run(folder, trained("ff"))
     assert len(json.loads(Path("results/grid/results.json").read_text())["policies"]) == 2
+
+
+def test_snapshots_are_evaluated_by_a_job_while_the_runs_train(slurm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_the_curve_begins_before_the_training_ends("--slurm", "--gpus", "0", "--cpus", "1")
