@@ -500,7 +500,7 @@ def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
 
     config, columns = json.loads(json.dumps(asdict(args), default=str)), ["game", "ent_coef", "sp", "xp"]
     try:
-        run = wandb.init(args.wandb_entity, args.wandb_project_name, args.out, job_type="toys", config=config)
+        run = wandb.init(args.wandb_entity, args.wandb_project_name, args.out.resolve(), job_type="toys", config=config)
     except wandb.Error as error:
         sys.exit(f"error: the results are in {args.out}, but --track could not send them. wandb says: {error}")
     with run:

@@ -88,10 +88,8 @@ def assert_refusal(outcome, *words):
 
 def wandb_records(folder):
     """What the real client wrote offline, a list of records for each start."""
-    import wandb
     from wandb.proto.wandb_internal_pb2 import Record
 
-    wandb.teardown()  # Its process may still be writing after finish() has returned.
     starts = []
     for path in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
         # LevelDB's log format after a 7-byte file header: 32 KiB blocks of (checksum, length, kind, data).

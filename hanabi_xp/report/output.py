@@ -53,7 +53,7 @@ def send_to_wandb(results: Results, figures: Sequence[Path], out: Path, project:
     best = max(groups, key=lambda group: (bool(group["xp"]), (group["xp"] or group["sp"])["mean"]))
     name = f"xp_eval {out.resolve().name}: {best['name']}" + f" and {len(groups) - 1} more" * (len(groups) > 1)
     try:
-        with wandb.init(entity, project, out, name=name, job_type="xp_eval", config=config) as run:
+        with wandb.init(entity, project, out.resolve(), name=name, job_type="xp_eval", config=config) as run:
             tables = {name: wandb.Table(*values(table)) for name, table in make_tables(results).items()}
             run.log(tables | {path.stem: wandb.Image(str(path)) for path in figures})
             run.summary.update(means(best) | {"best_group": best["name"]})

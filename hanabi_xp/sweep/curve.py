@@ -73,6 +73,7 @@ def publish(results: Results, runs: Sequence[Run], out: Path) -> None:
         return
     import wandb
 
+    out = out.resolve()  # wandb's process may have begun in another working folder.
     points, path = defaultdict[tuple[Path, ...], dict[int, Group]](dict), out / "curve" / "wandb.json"
     for group in results["groups"]:
         if step := snapshot_step(results, group):

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import wandb
 
 import xp_eval
 import xp_sweep
@@ -46,6 +47,7 @@ def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path
         for one in runs:
             put(one, f"snapshots/{last}", last, "ff_ent0.1"), put(one, "policy", last, "ff_ent0.1")
 
+    wandb.init(dir=tmp_path).finish()  # wandb's process keeps the working folder that it began in.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
     monkeypatch.setattr(local, "train", train)
