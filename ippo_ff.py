@@ -554,7 +554,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "77ca2a5106c1637af5f3819b7adc5e9c346eb0fca1d3904bcce9e21d257d164d", "dca781e584d21c90"
+FIRST_RELEASE, SEAL = "77ca2a5106c1637af5f3819b7adc5e9c346eb0fca1d3904bcce9e21d257d164d", "8321c08066a7d94e"
 
 
 def flag(name: str) -> str:
@@ -730,6 +730,7 @@ def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
     import wandb
 
     names = dict(group=meta["group"], name=f"{meta['group']}_seed{args.seed}", job_type=SCRIPT, config=meta["args"])
+    folder = folder.resolve()  # wandb's process may have begun in another working folder.
     for run_id in (meta["wandb_id"], uuid.uuid4().hex[:12]):  # The id of a run deleted on the site is refused.
         try:
             run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, id=run_id, resume="allow", **names)

@@ -585,7 +585,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "55e8abc411e80f1f"
+FIRST_RELEASE, SEAL = "4683eeddf7f3759fd8702dbba208c8a62f00fd1e633a4af1fda228377ee3e3c4", "7be06fa9a486998c"
 
 
 def flag(name: str) -> str:
@@ -761,6 +761,7 @@ def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
     import wandb
 
     names = dict(group=meta["group"], name=f"{meta['group']}_seed{args.seed}", job_type=SCRIPT, config=meta["args"])
+    folder = folder.resolve()  # wandb's process may have begun in another working folder.
     for run_id in (meta["wandb_id"], uuid.uuid4().hex[:12]):  # The id of a run deleted on the site is refused.
         try:
             run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, id=run_id, resume="allow", **names)

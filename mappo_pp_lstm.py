@@ -601,7 +601,7 @@ def train(args: Args, folder: Path, meta: dict[str, Any], run: Any) -> int:
 FORMAT = 1
 SCRIPT, SOURCE = Path(__file__).stem, Path(__file__).read_text(encoding="utf-8")
 # SEAL is the hash of the rest of this file as released. Unedited releases count as the first, and so share their runs.
-FIRST_RELEASE, SEAL = "c158d5a23bc63d3862694b66f24b36a26f294ce515c8f9e7cb3c0268f57ad05e", "ccac58966e64c23a"
+FIRST_RELEASE, SEAL = "c158d5a23bc63d3862694b66f24b36a26f294ce515c8f9e7cb3c0268f57ad05e", "ab84898e8532757e"
 
 
 def flag(name: str) -> str:
@@ -777,6 +777,7 @@ def start_wandb(args: Args, folder: Path, meta: dict[str, Any]) -> Any:
     import wandb
 
     names = dict(group=meta["group"], name=f"{meta['group']}_seed{args.seed}", job_type=SCRIPT, config=meta["args"])
+    folder = folder.resolve()  # wandb's process may have begun in another working folder.
     for run_id in (meta["wandb_id"], uuid.uuid4().hex[:12]):  # The id of a run deleted on the site is refused.
         try:
             run = wandb.init(args.wandb_entity, args.wandb_project_name, folder, id=run_id, resume="allow", **names)

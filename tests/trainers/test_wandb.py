@@ -112,3 +112,10 @@ def test_training_goes_on_when_wandb_dies(run, trained, at_update, tmp_path, mon
     assert run(ippo_ff, *TINY, "--track", "--run-dir", tmp_path) == 0
     assert capfd.readouterr().err.count("wandb has stopped") == 1
     assert_same_run(tmp_path, trained("ff"))
+
+
+def test_a_program_that_changes_its_working_folder_loses_no_wandb_run(run, tmp_path, monkeypatch):
+    wandb.init(dir=tmp_path).finish()  # wandb's process keeps the working folder that it began in.
+    monkeypatch.chdir(tmp_path)
+    assert run(ippo_ff, *SHORT, "relative") == 0
+    assert list(map(history, wandb_records(tmp_path / "relative"))) == [metrics(tmp_path / "relative")]
