@@ -218,6 +218,7 @@ def panels(evaluations: Sequence[Results]) -> Figure:
         if differ := differences(evaluations[0]["game"], results["game"]):
             raise Refusal(f"--beside needs one game, and these differ ({differ}): draw them apart")
     widths, heights = np.transpose([alone.get_size_inches() for alone in map(blocks, evaluations) if alone])
+    widths += max(heights) - heights + 0.6  # Each square grows to the figure's height, and must not crowd the next.
     figure = Figure((sum(widths), max(heights)), layout="constrained")
     for results, panel in zip(
         evaluations, figure.subfigures(1, len(widths), False, width_ratios=widths)[0], strict=True
@@ -239,7 +240,9 @@ def load(path: Path, side_by_side: bool) -> Results:
     with reading(path) as results:
         make_tables(results), perfect_score(results), [policy["args"] for policy in results["policies"]]  # is it whole?
         if not all_pairs_met(results) and side_by_side:
-            raise Refusal(f"--beside needs every pair of two players, which {path} lacks: omit --within-groups")
+            players = results["game"]["num_players"]
+            cause = "omit --within-groups" if players == 2 else f"it has {players} players"
+            raise Refusal(f"--beside needs every pair of two players, which {path} lacks: {cause}")
         return results
 
 

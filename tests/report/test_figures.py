@@ -29,6 +29,17 @@ def test_no_label_prints_over_another_or_the_title(shape):
         assert len(texts) >= 2 * shape[0] and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
+@pytest.mark.parametrize("counts, words", [((2, 1, 1), 1), ((3, 3), 0), ((1, 8), 6), ((6, 7), 1)])
+def test_each_of_figure_4s_panels_keeps_its_labels_to_itself(counts, words):
+    evaluations = [made_up("a" + " a_long_setting" * words, np.arange(1, count + 1) / 100, 2) for count in counts]
+    figure = xp_plot.panels(evaluations)
+    (canvas := FigureCanvasAgg(figure)).draw()
+    for panel in figure.subfigs:
+        (axes,) = panel.axes
+        box = axes.get_tightbbox(canvas.get_renderer())
+        assert (panel.bbox.min <= box.min).all() and (box.max <= panel.bbox.max).all()
+
+
 def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores():
     results = made_up("a", [0.1], 3)
     for seating in results["seatings"]:

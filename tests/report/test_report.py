@@ -10,7 +10,7 @@ import scipy.stats
 import xp_plot
 from benchmarks.coverage import coverage
 from hanabi_xp.evaluation.stats import summarise
-from tests.helpers import DATA, assert_refusal
+from tests.helpers import DATA, ROOT, assert_refusal
 from tests.report.scores import made_up, played
 
 
@@ -71,10 +71,12 @@ def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
 def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_path):
     whole = made_up("a", [0.1, 0.01], 2)
     files = dict(whole=whole, within=whole | {"seatings": whole["seatings"][:2]}, broken={"format": 1})
+    files["three"] = json.loads((ROOT / "docs" / "results" / "3p.json").read_text())
     for name, results in files.items():
         (tmp_path / f"{name}.json").write_text(json.dumps(results))
     first, out = tmp_path / "whole.json", tmp_path / "out"
-    for name, words in dict(within="--within-groups", broken="not a whole", absent="No such file").items():
+    causes = dict(within="--within-groups", three="3 players", broken="not a whole", absent="No such file")
+    for name, words in causes.items():
         outcome = run(xp_plot, first, "--beside", tmp_path / f"{name}.json", first, "--out", out)
         assert_refusal(outcome, f"{name}.json", words)
     assert_refusal(run(xp_plot, first, "--beside", first, "--figures", "matrix", "--out", out), "--figures")
