@@ -54,6 +54,7 @@ def write_punctual(folder, seed, turn, logit=1.0):
     return folder
 
 
+@pytest.mark.slow
 def test_the_120_seatings_of_five_players_score_as_known_beforehand(evaluate, tmp_path):
     turns = [1, 2, 3, 4, 0]
     runs = [write_punctual(tmp_path / f"run{9 - seed}", seed, turn) for seed, turn in enumerate(turns)]
@@ -390,9 +391,13 @@ def test_the_time_left_leaves_out_compiling(monkeypatch, capsys):
     assert lines[:3] == ["1 of 100 seatings", "2 of 100 seatings", "13 of 100 seatings, 01:27 left"]
 
 
-def test_the_shipped_policies_load_and_play_as_the_manual_says(evaluate):
+@pytest.mark.slow
+def test_the_mini_games_agents_load_and_play_as_the_manual_says(evaluate):
     groups = evaluate(ROOT / "policies", "--within-groups")["groups"]
     assert [group["xp"]["n"] for group in groups] == [12] * 3 and all(group["sp"]["mean"] > 5.5 for group in groups)
+
+
+def test_the_readmes_agents_show_the_gap_at_low_entropy_alone(evaluate):
     low, high = evaluate(ROOT / "policies" / "laptop", "--within-groups")["groups"]
     assert low["sp"]["mean"] > 17 and low["xp"]["mean"] < 10 and high["xp"]["mean"] > 20
 

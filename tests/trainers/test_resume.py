@@ -101,7 +101,7 @@ def abuse(run, rng):
     assert "PERSISTENT COMPILATION CACHE MISS" not in outputs[-1]
 
 
-@pytest.mark.parametrize("name", ["lstm", *slow("ff", "central")])
+@pytest.mark.parametrize("name", ["ff", *slow("lstm", "central")])
 def test_killed_runs_resume_to_identical_tensors(trained, tmp_path, name):
     alone, run = trained(name), Run(name, tmp_path)
     abuse(run, random.Random(name))
@@ -144,6 +144,7 @@ def test_under_nohup_a_hang_up_is_ignored(run, at_update, tmp_path):
         signal.signal(signal.SIGHUP, before)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_when_it_has_killed_the_reader_of_the_output(tmp_path):
     live = Run("ff", tmp_path)
     process = live.start("--total-timesteps", "1e7", PYTHONUNBUFFERED="")

@@ -89,6 +89,7 @@ def test_a_sweeps_cell_gets_the_scores_of_a_finished_run(trained, tmp_path):
     assert history(start) == metrics(tmp_path) and ending(start) == (False, 0)
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_saves_although_it_ends_wandb(tmp_path):
     command = [sys.executable, ROOT / "ippo_ff.py", *TINY, "--total-timesteps", "1e7", "--track", "--run-dir", tmp_path]
     process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True)
