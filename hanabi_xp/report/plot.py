@@ -260,4 +260,5 @@ def main() -> None:
         elif args.beside:
             print(write_panels(evaluations, out / f"figure4.{args.format}", look))
         else:
-            print(*write_all(evaluations[0], out, args.format, args.figures, look), sep="\n")
+            drawn = write_all(evaluations[0], out, args.format, args.figures, look)
+            print("\n".join(map(str, drawn)) or f"These results allow no figure. The tables are in {out}.")

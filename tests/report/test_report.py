@@ -125,3 +125,9 @@ def test_bad_results_are_refused(run, tmp_path, text, words):
     if text:
         (tmp_path / "results.json").write_text(text)
     assert_refusal(run(xp_plot, tmp_path), "results.json", words)
+
+
+def test_results_that_allow_no_figure_say_where_their_tables_are(run, tmp_path, capsys):
+    assert run(xp_plot, ROOT / "docs" / "results" / "networks-high.json", "--out", tmp_path) == 0
+    assert f"tables are in {tmp_path}" in capsys.readouterr().out
+    assert (tmp_path / "table1.md").exists() and not list(tmp_path.glob("*.png"))
