@@ -9,7 +9,7 @@ import pytest
 
 import hanabi_xp
 import xp_eval
-from hanabi_xp.evaluation.source import imported_names
+from hanabi_xp.source import imported_names
 from tests.helpers import BOT, DATA, ROOT, read
 
 MINI = ROOT / "policies" / "ff_ent0.1"
@@ -94,10 +94,12 @@ def test_a_mistake_is_an_ordinary_exception(mistake, words):
 
 
 def test_imports_run_one_way():
-    layers = {"errors": 0, "checkpoint": 1, "evaluation": 2, "report": 3, "analysis": 4, "sweep": 4, "__init__": 5}
+    layers = {"errors": 0, "checkpoint": 1, "source": 2, "evaluation": 3, "report": 4, "analysis": 5, "sweep": 5}
+    layers |= {"__init__": 6}
     scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
     for path in (ROOT / "hanabi_xp").rglob("*.py"):
         part = path.relative_to(ROOT / "hanabi_xp").parts[0].removesuffix(".py")
         for top, *rest in (name.split(".") for name in imported_names(path.read_bytes())):
             assert top not in scripts, path
-            assert top != "hanabi_xp" or rest[0] == part or layers[rest[0]] < layers[part], (path, rest)
+            if top == "hanabi_xp" and rest and rest[0] != part:
+                assert layers[rest[0]] < layers[part], (path, rest)

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import xp_eval
 import xp_sweep
 from hanabi_xp.sweep import local
 from tests import interface
-from tests.helpers import BATCH, DATA, ROOT, TINY, TRAINERS, assert_refusal, contents, edited, imported, metrics, read
+from tests.helpers import BATCH, DATA, TINY, TRAINERS, assert_refusal, contents, edited, imported, metrics, read
 
 RELEASED = json.loads((DATA / "format1" / "interface.json").read_text())
 COMMAND = [*TINY, "--total-timesteps", 10 * BATCH]  # of the stored runs; the half-finished ones stopped at update 5
@@ -159,27 +158,3 @@ def test_a_queued_slurm_job_still_runs(tmp_path):
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
     assert (tmp_path / "train.log").read_text() == "trained\n"
-
-
-def test_a_wheel_has_every_released_module_and_command_and_finds_its_trainers(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-    assert {path.stem for path in site.glob("*.py")} == set(RELEASED)
-    shipped = {path.relative_to(site / "hanabi_xp") for path in site.rglob("*.safetensors")}
-    assert shipped == {path.relative_to(ROOT) for path in ROOT.glob("policies/2p/*.safetensors")} and len(shipped) == 4
-    commands = next(site.glob("*.dist-info/entry_points.txt")).read_text()
-    assert all(f"{name} = {name}:main" in commands for name in RELEASED if RELEASED[name]["flags"])
-    code = (
-        f"import {', '.join(RELEASED)}, pathlib; print(xp_runs.find_script(pathlib.Path('ippo_ff')), xp_play.__file__)"
-    )
-    code += "; print(xp_policy.find_entries([pathlib.Path('policies/2p')])[0].path)"
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(site)},
-        capture_output=True,
-        text=True,
-    )
-    found = "ippo_ff.py", "hanabi_xp/evaluation/play.py", "hanabi_xp/policies/2p/seed5.safetensors"
-    assert done.stdout.split() == [str(site / name) for name in found], done.stderr

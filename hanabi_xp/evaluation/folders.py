@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hanabi_xp.errors import Refusal, note, unusable
-from hanabi_xp.evaluation.source import SCRIPTS
+from hanabi_xp.source import SCRIPTS
 
 
 def locate(path: Path) -> Path:

@@ -24,7 +24,7 @@ from hanabi_xp.checkpoint import FORMAT as FORMAT
 from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest, read_meta
 from hanabi_xp.errors import Refusal
 from hanabi_xp.evaluation.folders import in_order, locate, policies_below
-from hanabi_xp.evaluation.source import SCRIPTS, run_source
+from hanabi_xp.source import SCRIPTS, run_source
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from hanabi_xp.checkpoint import read_meta, write_json
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.source import SCRIPTS, run_source
+from hanabi_xp.source import SCRIPTS, run_source
 from hanabi_xp.sweep.slurm import STOPPED, queue
 
 HERE = SCRIPTS

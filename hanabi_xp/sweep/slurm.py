@@ -18,7 +18,7 @@ from typing import Any
 import submitit
 
 from hanabi_xp.errors import Refusal, flag
-from hanabi_xp.evaluation.source import SCRIPTS
+from hanabi_xp.source import SCRIPTS
 
 # The exit codes of a trainer that was asked to stop, after its first update or before it.
 SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU

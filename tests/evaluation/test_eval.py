@@ -333,6 +333,26 @@ def test_a_partner_never_gets_anothers_neighbour(evaluate, tmp_path, monkeypatch
     assert_refusal(evaluate(run, *partners, *SCRIPT), partners[2], f"imports {name}", helper, "rename")
 
 
+def test_a_library_beside_a_partner_is_neither_read_nor_run(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "kit_lib").mkdir()
+    (tmp_path / "kit_lib" / "__init__.py").write_text("def notebook():\n    import kit_lib.old\n")
+    (tmp_path / "kit_lib" / "old.py").write_text("print 'no Python 3'\n")
+    (tmp_path / "kit_lib-1.dist-info").mkdir()
+    (tmp_path / "kit_lib-1.dist-info" / "RECORD").write_text("kit_lib/__init__.py,,\nkit_lib/old.py,,\n")
+    (tmp_path / "bot.py").write_text("import kit_lib\n" + PARTNER.format("carry, legal * 1.0"))
+    assert len(evaluate(write_punctual(tmp_path / "run", 0, 0), tmp_path / "bot.py", *SCRIPT)["policies"]) == 2
+
+
+def test_a_trainer_in_another_clone_uses_the_package_that_is_running(evaluate, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    shutil.copytree(ROOT / "hanabi_xp", tmp_path / "clone" / "hanabi_xp")
+    (tmp_path / "clone" / "hanabi_xp" / "__init__.py").write_text("# another version\n")
+    script = tmp_path / "clone" / "ippo_ff.py"
+    script.write_text((ROOT / "ippo_ff.py").read_text() + "import hanabi_xp\n")
+    assert evaluate(trained("ff"), "--script", script)["seatings"] == evaluate(trained("ff"), out="stock")["seatings"]
+
+
 @pytest.mark.parametrize(
     ("last", "sizes", "names"),
     [

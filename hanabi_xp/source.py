@@ -1,0 +1,89 @@
+"""Run a trainer or a partner file as a module."""
+
+import ast
+import importlib.metadata
+import importlib.util
+import re
+import sys
+import types
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from hanabi_xp.checkpoint import digest
+from hanabi_xp.errors import Refusal
+
+SCRIPTS = Path(__file__).resolve().parents[1]  # where the built-in scripts are, in a checkout and when installed
+
+
+@cache
+def run_source(source: str, path: Path) -> types.ModuleType:
+    module = types.ModuleType(f"policy_{digest([source, str(path)])[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    sys.path.append(str(path.parent))  # A partner may import its neighbours.
+    code = compile(source, path, "exec")
+    try:
+        exec(code, module.__dict__)
+    finally:  # Afterwards, since it may set sys.path itself; and the wrong neighbour may be why it failed.
+        require_own_neighbours(source, path, set())
+    return module
+
+
+def imported_names(source: str | bytes) -> Iterator[str]:
+    """Anywhere in the source, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(str(module), names, 0):
+                yield from [module, *(f"{module}.{alias.name}" for alias in names)]
+            case ast.Call(function, [ast.Constant(str(name)), *_]) if "import" in ast.unparse(function):
+                yield name
+
+
+@cache
+def libraries(folder: Path) -> set[str]:
+    """The names that are no helpers of a file in this folder: all that pip installed there, and this package."""
+    names = {"hanabi_xp"}  # A trainer in another clone is meant to use the copy that is running.
+    for library in importlib.metadata.distributions(path=[str(folder)]):
+        installed_files = library.read_text("RECORD") or ""
+        names.update(re.findall(r"(?m)^\w+", installed_files))
+    return names
+
+
+def module_file(stem: Path) -> Path | None:
+    for file in (stem / "__init__.py", Path(f"{stem}.py")):
+        if file.is_file():
+            return file
+    return None
+
+
+def file_imported_as(name: str) -> Path | None:
+    """The file that `import name` would run. Finding it runs none."""
+    top, *inner = name.split(".")
+    spec = importlib.util.find_spec(top)
+    if spec is None:
+        return None
+    if not inner:
+        return Path(spec.origin) if spec.has_location and spec.origin else None
+    for folder in spec.submodule_search_locations or []:
+        if file := module_file(Path(folder, *inner)):
+            return file
+    return None
+
+
+def require_own_neighbours(source: str | bytes, path: Path, seen: set[str]) -> None:
+    """Python has one module to a name, so of two files' helpers with one name, both would get the first."""
+    for name in imported_names(source):
+        parts = name.split(".")
+        own = module_file(path.parent.joinpath(*parts))
+        if not own or name in seen or parts[0] in libraries(path.parent):
+            continue
+        seen.add(name)
+        text = own.read_bytes()
+        taken = file_imported_as(name) or own
+        # An identical copy will do, unless it finds other files by its own place.
+        if not taken.samefile(own) and (taken.read_bytes() != text or b"__file__" in text):
+            raise Refusal(f"{path} imports {name}, and would get {taken} in place of {own}: rename one of them")
+        require_own_neighbours(text, path, seen)

@@ -1,0 +1,53 @@
+"""The wheel, installed with its dependencies in a fresh environment, and used from another folder."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.helpers import DATA, ROOT, TINY
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs one of the environment's commands in a folder -> its output."""
+    home = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True)
+    venv.create(home / "venv", with_pip=True)
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def call(folder, command, *flags):
+        words = [home / "venv" / "bin" / command, *map(str, flags)]
+        done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    call(home, "pip", "install", "--no-compile", "--quiet", *home.glob("*.whl"))
+    return call
+
+
+def test_it_trains_sweeps_evaluates_and_inspects(installed, tmp_path):
+    assert "Finished" in installed(tmp_path, "ippo_ff", *TINY)
+    swept = installed(tmp_path, "xp_sweep", "grid", "ippo_ff", *TINY, "--seeds", 1, 2, "--num-games", 50)
+    assert "2 runs in runs, of which 1 are still to train" in swept
+    (group,) = json.loads((tmp_path / "results/grid/results.json").read_text())["groups"]
+    assert group["sp"]["n"] == 2 and group["sp"]["mean"] > 0
+    installed(tmp_path, "xp_inspect", "conventions", "runs", "--num-games", 50)
+    assert len(json.loads((tmp_path / "results/conventions/conventions.json").read_text())["policies"]) == 2
+
+
+def test_it_plays_the_shipped_agents_by_name(installed, tmp_path):
+    installed(tmp_path, "xp_eval", "policies/2p", "--num-games", 50, "--max-seatings", 4)
+    (group,) = json.loads((tmp_path / "results/results.json").read_text())["groups"]
+    assert group["sp"]["n"] == 4 and group["xp"]["mean"] > 22
+
+
+def test_it_has_every_released_module_and_command(installed, tmp_path):
+    released = json.loads((DATA / "format1" / "interface.json").read_text())
+    code = f"import {', '.join(released)}; from importlib.metadata import distribution"
+    code += "; print(*(command.value for command in distribution('hanabi-xp').entry_points))"
+    commands = installed(tmp_path, "python", "-c", code).split()
+    assert {f"{name}:main" for name in released if released[name]["flags"]} <= set(commands)
