@@ -10,10 +10,9 @@ import re
 import sys
 from unittest import mock
 
-COMMANDS = {
-    "xp_inspect": ["symmetry", "conventions", "export"],
-    "xp_sweep": ["demo", "table1", "table2", "figure4", "grid", "find-alpha", "status"],
-}
+INSPECT = ["compare", "symmetry", "conventions", "export", "agreement", "play"]
+SWEEP = ["laptop", "demo", "table1", "table2", "figure4", "grid", "find-alpha", "status"]
+COMMANDS = {"xp_inspect": INSPECT, "xp_sweep": SWEEP, "hanabi_xp.analysis.cli": [], "hanabi_xp.sweep.cli": []}
 
 
 def parameters(value):
@@ -55,6 +54,7 @@ def flags(module, command):
 def record(name):
     module = importlib.import_module(name)
     names = [name for name in defined(ast.parse(inspect.getsource(module)).body) if hasattr(module, name.split(".")[0])]
+    names = [name for name in names if not name.startswith("_")]
     commands = COMMANDS.get(name, [""]) if hasattr(module, "main") else []
     return {
         "names": {name: parameters(lookup(module, name)) for name in names if "__post_init__" not in name},
