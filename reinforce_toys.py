@@ -7,8 +7,6 @@ Past a threshold of the entropy coefficient all seeds learn the same policy, so 
 
 import csv
 import json
-import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -24,6 +22,20 @@ import tyro
 from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from hanabi_xp.errors import flag, require, require_writable
+
+# Programs import all of these from here.
+from hanabi_xp.payoffs import (  # noqa: F401
+    MAX_ACTIONS,
+    NUMBER,
+    SUMMARY,
+    counts_up,
+    read_cells,
+    read_payoffs,
+    strip_labels,
+)
+from hanabi_xp.training.tracking import require_login
 
 
 @dataclass(frozen=True)
@@ -86,8 +98,10 @@ def matrix_game(payoffs: Sequence | np.ndarray) -> Game:
 
 def cat_dog(reveal_reward: float) -> Game:
     """Figure 2. Alice: light on, light off, reveal, bail. Bob sees on, off, cat or dog, and says cat, dog or bail."""
-    moves, guesses = np.array([[1.0, 1, 1, 0]] * 2), np.array([[10.0, -10, 1], [-10, 10, 1]])
-    bob_sees, alice_reward = np.array([[0, 1, 2, 0], [0, 1, 3, 0]]), np.array([[0.0, 0, reveal_reward, 1]] * 2)
+    moves = np.array([[1.0, 1, 1, 0]] * 2)
+    guesses = np.array([[10.0, -10, 1], [-10, 10, 1]])
+    bob_sees = np.array([[0, 1, 2, 0], [0, 1, 3, 0]])
+    alice_reward = np.array([[0.0, 0, reveal_reward, 1]] * 2)
     return Game(np.arange(2), bob_sees, moves, alice_reward, moves[..., None] * guesses[:, None])
 
 
@@ -139,7 +153,8 @@ def sampled_objective(
         (alice, game.alice_sees[state], a, game.alice_reward[state, a] + bob_return, 1.0),
         (bob, game.bob_sees[state, a], b, bob_return, game.bob_moves[state, a]),
     ]
-    objective, errors = jnp.zeros(()), []
+    objective = jnp.zeros(())
+    errors = []
     for (log_probs, seen, action, reward_to_go, moved), baseline in zip(turns, baselines, strict=True):
         log_prob = log_probs[seen, action]
         advantage = jax.lax.stop_gradient(moved * (reward_to_go - alpha * log_prob - baseline[seen]))
@@ -154,7 +169,8 @@ def ascend(game: Game, alphas: Array, keys: Array, shapes: Any, shared: bool, up
 
     def one_run(alpha: Array, key: Array) -> list[Array]:
         def step(learner: tuple[Any, Any], update: Array) -> tuple[tuple[Any, Any], None]:
-            (theta, baselines), rate = learner, 2 / (1 + alpha)  # Entropy adds curvature, so steps shrink with alpha.
+            theta, baselines = learner
+            rate = 2 / (1 + alpha)  # Entropy adds curvature, so steps shrink with alpha.
             if episodes:
                 luck = jax.random.uniform(jax.random.fold_in(key, update), (3, episodes))
                 gradient, errors = jax.grad(sampled_objective, has_aux=True)(theta, game, alpha, baselines, luck)
@@ -166,8 +182,9 @@ def ascend(game: Game, alphas: Array, keys: Array, shapes: Any, shared: bool, up
 
         key, *starts = jax.random.split(key, 3)
         tables = [0.1 * jax.random.normal(start, shape) for start, shape in zip(starts, shapes, strict=True)]
-        learner = tables[0][0, :2] if shared else tables, [jnp.zeros(shape[0]) for shape in shapes]
-        (theta, _), _ = jax.lax.scan(step, learner, jnp.arange(updates))
+        theta = tables[0][0, :2] if shared else tables
+        baselines = [jnp.zeros(shape[0]) for shape in shapes]
+        (theta, _), _ = jax.lax.scan(step, (theta, baselines), jnp.arange(updates))
         return [jnp.exp(log_probs) for log_probs in log_policies(theta)]
 
     return jax.vmap(jax.vmap(one_run, (None, 0)))(alphas, keys)
@@ -179,16 +196,17 @@ def reward_scale(game: Game) -> float:
 
 def train(game: Game, alphas: Sequence[float] | np.ndarray, args: Args, shared: bool = False) -> list[np.ndarray]:
     """-> Alice's and Bob's probabilities, each [alphas, seeds, observations, actions]."""
-    game = other_play(game) if args.other_play else game
+    if args.other_play:
+        game = other_play(game)
     # In units of the payoffs' range, and without their offset, one step size serves every game.
-    scale, offset = reward_scale(game), game.bob_reward.mean() * game.bob_moves.all()
+    scale = reward_scale(game)
+    offset = game.bob_reward.mean() if game.bob_moves.all() else 0.0
     game = game._replace(alice_reward=game.alice_reward / scale, bob_reward=(game.bob_reward - offset) / scale)
     _, alice_actions, bob_actions = game.bob_reward.shape
     shapes = (int(game.alice_sees.max()) + 1, alice_actions), (int(game.bob_sees.max()) + 1, bob_actions)
     # A coefficient's seeds depend on its value, not on which others are trained beside it.
-    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(args.seed)))(
-        np.array(alphas, np.float32).view(np.uint32)
-    )
+    alpha_bits = np.array(alphas, np.float32).view(np.uint32)
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(args.seed)))(alpha_bits)
     keys = jax.vmap(partial(jax.random.split, num=args.num_seeds))(keys)
     updates, episodes = (30_000, 0) if args.exact else (6000, args.num_episodes)
     policies = ascend(game, np.array(alphas) / scale, keys, shapes, shared, args.num_updates or updates, episodes)
@@ -216,16 +234,18 @@ def cross_play(game: Game, alice: np.ndarray, bob: np.ndarray) -> np.ndarray:
 
 
 def sweep(name: str, game: Game, alphas: Sequence[float] | np.ndarray, args: Args, shared: bool = False) -> Sweep:
-    policies, rows = train(game, alphas, args, shared), []
+    policies = train(game, alphas, args, shared)
+    rows = []
     for alpha, alice, bob in zip(alphas, *policies, strict=True):
-        scores, own = cross_play(game, alice, bob), np.eye(len(alice), dtype=bool)
-        row = dict(
-            game=name, ent_coef=float(alpha), sp=scores[own].mean(), xp=None if own.all() else scores[~own].mean()
-        )
+        scores = cross_play(game, alice, bob)
+        own = np.eye(len(alice), dtype=bool)
+        xp = scores[~own].mean() if len(alice) > 1 else None
+        row = dict(game=name, ent_coef=float(alpha), sp=scores[own].mean(), xp=xp)
         if bob.shape[1] > 1:  # cat/dog: the share of seeds whose Bob guesses a pet from the light
             row["bob_breaks_symmetry"] = (greedy(bob)[:, :2, 2] < 1).any(-1).mean()
         else:
-            alice, bob = alice[:, 0], bob[:, 0]
+            alice = alice[:, 0]
+            bob = bob[:, 0]
         rows.append(row | {"probs": list(zip(alice.tolist(), bob.tolist(), strict=True))})
     return Sweep(name, game, rows, policies)
 
@@ -275,14 +295,13 @@ def table(methods: dict[str, list[Sweep]], claims: bool) -> str:
             numbers = ["n/a" if row[key] is None else f"{row[key]:z.4g}" for row in rows for key in kinds]
             claim = [text for start, text in said.items() if start <= rows[0]["ent_coef"]]
             cells.append([f"{rows[0]['ent_coef']:g}", *numbers, claim[-1] if claim else ""])
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)][: None if said else -1]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        if not said:
+            widths.pop()  # which leaves out the paper's column
         cells.insert(1, ["-" * width for width in widths])
-        lines += [
-            f"### {results[0].name}",
-            "",
-            *(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells),
-            "",
-        ]
+        lines += [f"### {results[0].name}", ""]
+        lines += [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
+        lines.append("")
         for method, result in zip(methods, results, strict=True):
             best = recipe(result)
             found = f"at alpha {best['ent_coef']:g}, with {best['sp']:.4g}" if best else "at none of these coefficients"
@@ -296,17 +315,17 @@ def table(methods: dict[str, list[Sweep]], claims: bool) -> str:
 
 def draw_matrix(axes: Axes, result: Sweep, seeds: int) -> None:
     alice, bob = (policy[:, :seeds].reshape(-1, *policy.shape[2:]) for policy in result.policies)
-    seeds, labels = len(alice) // len(result.rows), [f"{row['ent_coef']:.3g}" for row in result.rows]
+    seeds = len(alice) // len(result.rows)
+    labels = [f"{row['ent_coef']:.3g}" for row in result.rows]
     axes.figure.colorbar(axes.imshow(cross_play(result.game, alice, bob)), label="greedy return", shrink=0.8)
     ticks = np.arange(len(labels)) * seeds + (seeds - 1) / 2
     for edge in ticks[1:] - seeds / 2:
         axes.axhline(edge, color="white", linewidth=0.7)
         axes.axvline(edge, color="white", linewidth=0.7)
-    axes.set_xticks(ticks, labels, rotation=90 * (len(labels) > 8))
+    axes.set_xticks(ticks, labels, rotation=90 if len(labels) > 8 else 0)
     axes.set_yticks(ticks, labels)
-    axes.set(
-        title=f"{result.name}: XP, {seeds} seeds a coefficient", xlabel="second player's α", ylabel="first player's α"
-    )
+    axes.set_title(f"{result.name}: XP, {seeds} seeds a coefficient")
+    axes.set(xlabel="second player's α", ylabel="first player's α")
 
 
 def sweep_figure(result: Sweep) -> Figure:
@@ -322,7 +341,9 @@ def sweep_figure(result: Sweep) -> Figure:
 
 def figure1(name: str, landscapes: tuple[float, float], args: Args) -> Figure:
     """With both players on softmax(t1, -t1, t2)."""
-    game, alphas, figure = matrix_game(PAYOFFS[name]), np.linspace(0.05, 2, 79), Figure((11, 9), layout="constrained")
+    game = matrix_game(PAYOFFS[name])
+    alphas = np.linspace(0.05, 2, 79)
+    figure = Figure((11, 9), layout="constrained")
     (limit, matrix), bottom = figure.subplots(2, 2)
     probs = train(game, alphas, replace(args, exact=True, num_seeds=1), shared=True)[0][:, 0]
     limit.plot(alphas, probs[:, 0, :2].max(-1), label="the likelier of actions 1 and 2")
@@ -335,10 +356,9 @@ def figure1(name: str, landscapes: tuple[float, float], args: Args) -> Figure:
 
     grid = np.stack(np.meshgrid(np.linspace(-2.5, 2.5, 201), np.linspace(-2.5, 2.5, 201)), -1)
     objective = jax.jit(jax.vmap(exact_objective, (0, None, None)))  # In a one-round game, it is (4).
+    trained_on = other_play(game) if args.other_play else game
     for axes, alpha in zip(bottom, landscapes, strict=True):
-        height = np.reshape(
-            objective(grid.reshape(-1, 2), other_play(game) if args.other_play else game, alpha), (201, -1)
-        )
+        height = np.reshape(objective(grid.reshape(-1, 2), trained_on, alpha), (201, -1))
         levels = height.max() - np.ptp(height) * np.linspace(1, 0, 25) ** 3  # close together near the top
         norm = matplotlib.colors.BoundaryNorm(levels, 256)
         figure.colorbar(axes.contourf(grid[..., 0], grid[..., 1], height, levels, norm=norm), format="%.3f")
@@ -354,118 +374,6 @@ def figure3(pets: list[Sweep]) -> Figure:
     return figure
 
 
-# Payoff files
-
-MAX_ACTIONS = 32
-NUMBER = re.compile(r"[+-]?(\.?\d[\d.,]*(e[+-]?\d+)?|nan|inf(inity)?|∞)", re.IGNORECASE)
-SUMMARY = re.compile(r"((grand|row|col|column)[ _])?(totals?|sum|summe|mean|average|avg):?", re.IGNORECASE)
-
-
-def require(condition: Any, message: str) -> None:
-    if not condition:
-        sys.exit(f"error: {message}")
-
-
-def read_cells(path: Path) -> tuple[dict[int, list[str]], str]:
-    """-> ({line number: cells}, separator). Of the separators, the last row shows which is used."""
-    require(path.stat().st_size < 2**20, f"{path} is too large for a matrix of at most {MAX_ACTIONS} x {MAX_ACTIONS}")
-    text = (raw := path.read_bytes()).decode(json.detect_encoding(raw), "surrogateescape")
-    require("\0" not in text, f"{path} is not a text file: save it as CSV")
-    text = text.translate(str.maketrans("\u2212\u2013\udc96\u00a0\u202f\udca0", "---   ", "\u200b\ufeff\x1a"))
-    lines = {
-        n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"') and not re.match(r"\s*# ", line)
-    }
-    require(lines, f"{path} holds no payoffs")
-
-    def split(line: str, separator: str) -> list[str]:
-        line = line.replace("\t", " ").strip() if separator == " " else line
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-
-    def numbers_in_last_row(separator: str) -> int:
-        cells = split(lines[max(lines)], separator)
-        if separator == "," and any(re.fullmatch(r"(.*\s)?[+-]?\d+\s+[+-]?\d+", cell) for cell in cells):
-            return 0  # "1,5 2,5" has decimal commas
-        return sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
-
-    separator = next((mark for mark in ";\t, " if numbers_in_last_row(mark)), ",")
-    return {n: split(line, separator) for n, line in lines.items()}, separator
-
-
-def counts_up(cells: list[str]) -> bool:
-    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
-
-
-def strip_labels(path: Path, rows: dict[int, list[str]], separator: str) -> dict[int, list[str]]:
-    """Leave the cells that should be payoffs. Where numbers might be labels, stop rather than guess."""
-
-    def words(cells: list[str]) -> int:
-        return sum(bool(cell) and not NUMBER.fullmatch(cell) for cell in cells)
-
-    rows, heading, label_words = dict(rows), [], words(rows[max(rows)])
-    while len(rows) > 1:  # A title or column labels: no numbers, or amid spaces, at least as many words as numbers.
-        cells, below = ([cell for cell in cells if cell] for cells in list(rows.values())[:2])
-        wordy = separator == " " and 2 * words(cells) >= len(cells)
-        wordy &= words(cells) > label_words or words(below) == len(below)
-        if words(cells) < len(cells) and not (wordy and words(cells[:1]) and len(cells) != len(rows[max(rows)])):
-            break
-        heading = rows.pop(n := min(rows))
-        summary = len(below) >= len(cells) >= len(below) - words(below) > 1 and SUMMARY.fullmatch(cells[-1])
-        require(not summary, f"{path}, line {n}: is {cells[-1]!r} an action? Remove the column, or rename it")
-    if separator == " " and label_words:  # A label of several words is one cell.
-        for n, cells in rows.items():
-            start = next((i for i, cell in enumerate(cells) if NUMBER.fullmatch(cell)), 0)
-            rows[n] = [" ".join(cells[:start]), *cells[start:]]
-    while not any(cells[0] for cells in rows.values()):  # an empty margin
-        rows, heading = {n: cells[1:] for n, cells in rows.items()}, heading[1:]
-    for cells in rows.values():
-        while not cells[-1]:
-            cells.pop()
-
-    (n, top), left = next(iter(rows.items())), [cells[0] for cells in rows.values()]
-    labelled = words(left[1:]) == len(left[1:]) and words(left[-1:]) == 1
-    if len(rows) > 1 and not top[0] and counts_up(top[1:]) and (labelled or counts_up(left[1:])):  # as pandas saves
-        return {line: cells[1:] for line, cells in rows.items() if line != n}
-    if (labelled and words(left[:1])) or (len(heading) >= len(top) and not heading[0] and all(heading[1 : len(top)])):
-        require(len(set(left)) == len(left), f"{path}, line {n}: row labels repeat: separate the cells with commas")
-        summary = SUMMARY.fullmatch(left[-1])
-        require(not summary, f"{path}, line {max(rows)}: is {left[-1]!r} an action? Remove the row, or rename it")
-        rows = {line: cells[1:] for line, cells in rows.items()}
-    elif len(rows) == len(top) - 1 > 2 or (heading and len(rows) == len(top) - 1 > 1):
-        require(
-            not counts_up(left), f"{path}, line {n}: is the first column payoffs or labels? Label the rows in words"
-        )
-    columns = sum(map(bool, heading[1:])) if separator != " " and heading[:1] == [""] else 0
-    require(columns <= len(rows[n]), f"{path}, line {n} has {len(rows[n])} payoffs under {columns} column labels")
-    ambiguous = sum(map(bool, heading)) < 2 and len(rows) - 1 == len(rows[n]) > 2 and counts_up(rows[n])
-    require(not ambiguous, f"{path}, line {n}: is this row payoffs or labels? Label the columns in words")
-    return rows
-
-
-def read_payoffs(path: Path) -> np.ndarray:
-    rows, separator = read_cells(path)
-    rows = strip_labels(path, rows, separator)
-    first, every = min(rows), [cell for cells in rows.values() for cell in cells]
-    grouped = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Is 1,000 one or a thousand?
-    marks = {mark for cell in every for mark in ".," if mark in cell and not grouped.fullmatch(cell)}
-    other_mark = "," if "." in marks and "," not in marks or not marks and separator != ";" else "."
-    for count, (n, cells) in enumerate(rows.items(), 1):
-        where, width = f"{path}, line {n}", len(rows[first])
-        require(max(count, len(cells)) <= MAX_ACTIONS, f"{where}: more than {MAX_ACTIONS} actions for a player")
-        for cell in cells:
-            require(NUMBER.fullmatch(cell), f"{where}: {cell[:40]!r} is not a number")
-            plain = other_mark not in cell and cell.count(".") + cell.count(",") < 2
-            require(plain, f"{where}: {cell} is ambiguous: use one decimal mark throughout, and no thousands separator")
-            finite = "∞" not in cell and abs(float(cell.replace(",", "."))) < 1e15
-            require(finite, f"{where}: {cell} is not a finite number below 1e15")
-        require(len(cells) == width > 0, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
-    # If both players' halves hold the same numbers, as in a common-payoff or symmetric game, they may well be pairs.
-    whole, _, fraction = (sorted(part) for part in zip(*(cell.partition(",") for cell in every), strict=True))
-    require(whole != fraction, f"{path}, line {first}: is {every[0]} a pair? Give one number a cell, with a point")
-    starts = [n for n in rows if n - 1 not in rows and n + 1 in rows]
-    require(len(starts) < 2, f"{path}, line {max(starts, default=0)}: is this a second matrix? Give one, with no gap")
-    return np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in rows.values()])
-
-
 # Flags and output
 
 
@@ -478,27 +386,23 @@ def check(args: Args) -> None:
     require(all(0 <= alpha < 1e18 for alpha in args.ent_coefs), "--ent-coefs must be finite, and 0 or more")
     for name, (low, high) in dict(num_seeds=(1, 2000), num_updates=(1, 10**7), num_episodes=(1, 10**4)).items():
         value = getattr(args, name)
-        require(value is None or low <= value <= high, f"--{name.replace('_', '-')} must be from {low} to {high:,}")
-    episodes = args.num_seeds * (len(args.ent_coefs) or 12) * max(args.num_episodes * (not args.exact), 16)
+        require(value is None or low <= value <= high, f"{flag(name)} must be from {low} to {high:,}")
+    episodes_a_run = 16 if args.exact else max(args.num_episodes, 16)
+    episodes = args.num_seeds * (len(args.ent_coefs) or 12) * episodes_a_run
     sizes = "--num-seeds x --num-episodes x the number of --ent-coefs"
     require(episodes <= 2e6, f"{sizes} is {episodes:,}, and at most 2,000,000 are trained at once")
     require(len(args.ent_coefs) <= 500, "--ent-coefs takes at most 500 values")
     require(0 <= args.seed < 2**32, f"--seed must be from 0 to {2**32 - 1:,}")
-    existing = next(path for path in [args.out, *args.out.absolute().parents] if path.exists())
-    require(existing.is_dir() and os.access(existing, os.W_OK), f"--out: {existing} is not a folder you can write to")
+    require_writable("--out", args.out)
     if args.track:
-        import wandb
-
-        try:
-            wandb.login(verify=False)
-        except wandb.Error as error:
-            sys.exit(f"error: --track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline. wandb says: {error}")
+        require_login()
 
 
 def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
     import wandb
 
-    config, columns = json.loads(json.dumps(asdict(args), default=str)), ["game", "ent_coef", "sp", "xp"]
+    config = json.loads(json.dumps(asdict(args), default=str))
+    columns = ["game", "ent_coef", "sp", "xp"]
     try:
         run = wandb.init(args.wandb_entity, args.wandb_project_name, args.out.resolve(), job_type="toys", config=config)
     except wandb.Error as error:
@@ -510,7 +414,8 @@ def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
 
 def run(args: Args) -> None:
     check(args)
-    method, figures = "exact" if args.exact else "sampled", {}
+    method = "exact" if args.exact else "sampled"
+    figures = {}
     if args.payoffs:
         payoffs = read_payoffs(args.payoffs)
         print(f"Read {payoffs.shape[0]} x {payoffs.shape[1]} payoffs:\n{payoffs}\n")
@@ -521,13 +426,16 @@ def run(args: Args) -> None:
         methods = {method: [built_in(args.game, args)]}
     else:
         print("Training on the paper's four games.", file=sys.stderr)
-        methods = {method: all_games(args)} | ({} if args.exact else {"exact": all_games(replace(args, exact=True))})
+        methods = {method: all_games(args)}
+        if not args.exact:
+            methods["exact"] = all_games(replace(args, exact=True))
         figures = {"figure1": figure1("matrix", (1.0, 1.2), args)}
         figures["diagonal"] = figure1("diagonal", (1.0, 1.4), replace(args, exact=True))  # Noise would break its tie.
         figures["figure3"] = figure3(methods[method][2:])
     figures = figures or {"sweep": sweep_figure(methods[method][0])}
 
-    print(text := table(methods, claims=not args.other_play and not args.payoffs))
+    text = table(methods, claims=not args.other_play and not args.payoffs)
+    print(text)
     rows = [row for result in methods[method] for row in result.rows]
     recipes = {result.name: (recipe(result) or {}).get("ent_coef") for result in methods[method]}
     args.out.mkdir(parents=True, exist_ok=True)

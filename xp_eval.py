@@ -27,7 +27,7 @@ class Args(Games):
     mixed: bool = False
     """with three or more players, also seat policies of different groups together"""
     max_mixed: int = 1000
-    """past this many mixed tables, play a random sample of them"""
+    """past this many mixed seatings, play a random sample of them"""
     track: bool = False
     """send the tables and figures to wandb"""
     wandb_project_name: str = "hanabi-xp"

@@ -17,27 +17,23 @@ from typing import Any
 import jax
 import optax
 
+from hanabi_xp.sweep.experiments import LEARNERS
+from hanabi_xp.training import parse_flags
+from hanabi_xp.training.tensors import flatten
 from ippo_lstm import Args  # The other trainers have these flags too.
-
-LEARNERS = {
-    "ff": ("ippo_ff", []),
-    "lstm": ("ippo_lstm", []),
-    "local": ("mappo_pp_lstm", ["--critic", "local"]),
-    "central": ("mappo_pp_lstm", ["--critic", "central"]),
-}
 
 
 def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
     """-> (the trainer's module, its args)"""
     script, own_flags = LEARNERS[learner]
     trainer = importlib.import_module(script)
-    return trainer, trainer.parse_args([*own_flags, *flags])
+    return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
 
 
 def flops_per_step(trainer: ModuleType, args: Args, params: optax.Params) -> int:
     """Of the matrix products that our update needs."""
     total = 0
-    for name, weight in trainer.flatten(params).items():
+    for name, weight in flatten(params).items():
         if weight.ndim == 2:
             rows = 1 if name.startswith("actor") or getattr(args, "mover_only", False) else args.num_players
             products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.

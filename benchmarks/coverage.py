@@ -21,7 +21,8 @@ WORLDS = {
     "two conventions, even": (0.1, 0.1, 0, 0.5),
     "two conventions, 9 to 1": (0.1, 0.1, 0, 0.1),
 }
-SP, COST = 20, 10  # the mean self-play score, and what a clash of conventions costs
+SP = 20  # the mean self-play score
+COST = 10  # what a clash of conventions costs
 
 
 def holds(summary: Summary | None, truth: float) -> bool:
@@ -31,15 +32,22 @@ def holds(summary: Summary | None, truth: float) -> bool:
 
 def coverage(world: str, seeds: int, trials: int, players: int = 2, max_seatings: int | None = None) -> np.ndarray:
     """-> the shares of trials in which the intervals hold the true XP, and the true gap."""
-    (skill, fit, luck, rare), rng, hits = WORLDS[world], np.random.default_rng(0), []
+    skill, fit, luck, rare = WORLDS[world]
+    rng = np.random.default_rng(0)
+    hits = []
     gap = COST * (1 - rare**players - (1 - rare) ** players)
     for trial in range(trials):
-        ability, convention = rng.normal(0, skill, seeds), rng.random(seeds) < rare
-        noise, deals = rng.normal(0, fit, (seeds, seeds)), rng.normal(0, luck * BLOCKS**0.5, BLOCKS)
-        together, played = cross_tables(range(seeds), players, max_seatings, trial), {}
+        ability = rng.normal(0, skill, seeds)
+        convention = rng.random(seeds) < rare
+        noise = rng.normal(0, fit, (seeds, seeds))
+        deals = rng.normal(0, luck * BLOCKS**0.5, BLOCKS)
+        together = cross_tables(range(seeds), players, max_seatings, trial)
+        played = {}
         for seats in [*together, *((seed,) * players for seed in range(seeds))]:
             fits = [(noise[one, other] + noise[other, one]) / 2 for one, other in combinations(seats, 2)]
-            score = SP + ability[[*seats]].mean() + np.mean(fits) - COST * (len(set(convention[[*seats]])) > 1)
+            score = SP + ability[[*seats]].mean() + np.mean(fits)
+            if len(set(convention[[*seats]])) > 1:
+                score -= COST
             played[seats] = Played(mean=score + deals.mean(), blocks=list(score + deals), sem=0, perfect=0, bombed=0)
         summary = summarise(range(seeds), players, played, together)
         hits.append([holds(summary["xp"], SP - gap), holds(summary["gap"], gap)])
@@ -55,7 +63,8 @@ def read_matrices(path: Path) -> dict[str, np.ndarray]:
 
 def real_coverage(matrix: np.ndarray, seeds: int) -> np.ndarray:
     """Over all subsets of that many seeds: how often our interval, and twice the paper's error, hold the whole XP."""
-    truth, hits = matrix[~np.eye(len(matrix), dtype=bool)].mean(), []
+    truth = matrix[~np.eye(len(matrix), dtype=bool)].mean()
+    hits = []
     played = {seats: Played(mean=x, blocks=[x], sem=0, perfect=0, bombed=0) for seats, x in np.ndenumerate(matrix)}
     for members in combinations(range(len(matrix)), seeds):
         xp = summarise(members, 2, played)["xp"]

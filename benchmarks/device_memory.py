@@ -10,8 +10,9 @@ import jax
 import numpy as np
 import tyro
 
-from benchmarks.common import LEARNERS, flops_per_step, hardware, load, print_head, print_row
+from benchmarks.common import flops_per_step, hardware, load, print_head, print_row
 from hanabi_xp.evaluation import play
+from hanabi_xp.sweep.experiments import LEARNERS
 
 
 def gigabytes(function: jax.stages.Wrapped, *inputs: object) -> float:
@@ -26,7 +27,8 @@ def main(num_players: int = 2, dtype: str = "float32") -> None:
     print_head("learner", "update, GB", "evaluating 5,000 games at once, GB", "MFLOP a step")
     flags = ["--num-players", str(num_players), "--dtype", dtype, "--games-per-pass", "256"]
     trainer, args = load("ff", flags)
-    env, games = trainer.make_env(args), np.arange(5000, dtype=np.int32)
+    env = trainer.make_env(args)
+    games = np.arange(5000, dtype=np.int32)
     table = play.deal.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
     turn = gigabytes(play.advance, env, table, games)
     for learner in LEARNERS:

@@ -23,8 +23,10 @@ from benchmarks.common import hardware, load, new_process, peak_gigabytes, print
 from benchmarks.plain import by_seat
 from examples import rule_bot
 from hanabi_xp.evaluation import play
-from hanabi_xp.evaluation.policy import Entry, Policy, make_env, read_checkpoint
+from hanabi_xp.evaluation.policy import Entry, Policy, common_game, make_env, read_checkpoint
 from hanabi_xp.evaluation.schema import Seats
+from hanabi_xp.training.identity import describe
+from hanabi_xp.training.tensors import probe, save
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -33,19 +35,22 @@ if TYPE_CHECKING:
 def write_policies(run: Path, folder: Path, count: int) -> None:
     """Distinct copies of a trained mini policy, four seeds to a coefficient, whose games have a realistic length."""
     entry, tensors = read_checkpoint(run / "policy.safetensors")
-    trainer, rng = importlib.import_module(entry.meta["script"]), np.random.default_rng(0)
+    trainer = importlib.import_module(entry.meta["script"])
+    rng = np.random.default_rng(0)
     initial_carry, apply = trainer.make_policy(make_env(entry.meta["game"]), entry.meta["args"])
-    obs, legal = tensors["probe"]["obs"], tensors["probe"]["legal"]
+    obs = tensors["probe"]["obs"]
+    legal = tensors["probe"]["legal"]
     for index in range(count):
         args = replace(trainer.Args(**entry.meta["args"]), seed=index % 4, ent_coef=(1 + index // 4) / 100)
         params = jax.tree.map(lambda x: x * np.float32(rng.normal(1, 0.01, x.shape)), tensors["params"])
-        tree = {"params": params, "probe": trainer.probe(apply, params, initial_carry(obs.shape[1]), obs, legal)}
-        trainer.save(folder / f"{index:02}" / "policy.safetensors", tree, entry.meta | trainer.describe(args))
+        tree = {"params": params, "probe": probe(apply, params, initial_carry(obs.shape[1]), obs, legal)}
+        save(folder / f"{index:02}" / "policy.safetensors", tree, entry.meta | describe(args))
 
 
 def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float, float, float]:
     """-> (seatings, seconds in all, seconds for each seating after the first, which compiles, peak GB)"""
-    ticks, progress = [], xp_eval.progress
+    ticks = []
+    progress = xp_eval.progress
 
     def ticking(seatings: Sequence[Seats]) -> Iterator[Seats]:
         for seats in progress(seatings):
@@ -61,9 +66,10 @@ def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float,
 def race(players: int, num_games: int) -> None:
     """Untrained networks lose in a few turns, which would flatter early stopping. So both evaluators do all their work
     on paper-width networks, and then make the moves that the rule bot made in the same games."""
-    env = load("ff")[0].make_env(load("ff", ["--num-players", str(players)])[1])
+    env = make_env(common_game([], players))
     initial_carry, apply = rule_bot.make_policy(env, {})
-    bots, moves = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players, []
+    bots = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players
+    moves = []
     advance = play.advance
 
     def recording(env: HanabiEnv, table: play.Table, action: jax.Array) -> play.Table:
@@ -80,18 +86,18 @@ def race(players: int, num_games: int) -> None:
 
 def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> np.ndarray:
     """-> seconds of ours, and of the plain one."""
-    (trainer, args), count = load(learner, ["--num-players", str(env.num_agents)]), moves.shape[1]
-    (initial_carry, apply), rng = trainer.make_policy(env, asdict(args)), np.random.default_rng(0)
+    trainer, args = load(learner, ["--num-players", str(env.num_agents)])
+    count = moves.shape[1]
+    initial_carry, apply = trainer.make_policy(env, asdict(args))
+    rng = np.random.default_rng(0)
     shapes = jax.eval_shape(partial(trainer.init_state, env, args)).params
     weights = jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.03, x.shape)), shapes)
 
     class Seated(Policy):
         params = weights
 
-    seats, advance = (
-        [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents,
-        play.advance,
-    )
+    seats = [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents
+    advance = play.advance
 
     def ours() -> float:
         script = iter(moves)
@@ -107,23 +113,22 @@ def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> n
             loop = by_seat(env, obs), state, carry, alive & ~done["__all__"], score + alive * reward["__all__"]
             return loop, jnp.where(legal, logits, -jnp.inf).argmax(-1)
 
-        start = (
-            jnp.stack(table.obs, 1),
-            table.state,
-            initial_carry(count * env.num_agents),
-            table.alive,
-            jnp.zeros(count),
-        )
-        end, chosen = jax.lax.scan(turn, start, moves)
-        return end[4].mean(), chosen
+        carry = initial_carry(count * env.num_agents)
+        start = jnp.stack(table.obs, 1), table.state, carry, table.alive, jnp.zeros(count)
+        (*_, scores), chosen = jax.lax.scan(turn, start, moves)
+        return scores.mean(), chosen
 
     table, _ = play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), True)
     inputs = weights, table, np.resize(moves, (play.longest_game(env), count))
     compiled = jax.jit(plain).lower(*inputs).compile()
     play.play(env, seats, play.Rules(count), count)  # compiles ours
-    laps = [(timed(ours), timed(compiled, *inputs)) for _ in range(3)]
-    np.testing.assert_allclose([laps[0][0][1], laps[0][1][1][0]], score, rtol=1e-5)
-    return np.median([[seconds for seconds, _ in lap] for lap in laps], 0)
+    laps = []
+    for _ in range(3):
+        our_seconds, our_score = timed(ours)
+        plain_seconds, (plain_score, _) = timed(compiled, *inputs)
+        np.testing.assert_allclose([our_score, plain_score], score, rtol=1e-5)
+        laps.append([our_seconds, plain_seconds])
+    return np.median(laps, 0)
 
 
 def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
@@ -143,9 +148,8 @@ def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, r
         print_head("policies", "seatings", "seconds in all", "games/s, once compiled", "peak GB")
         for count in (4, 40):
             with new_process() as process:
-                seatings, seconds, each, memory = process.submit(
-                    evaluate_many, Path(folder), count, scale_games
-                ).result()
+                outcome = process.submit(evaluate_many, Path(folder), count, scale_games).result()
+            seatings, seconds, each, memory = outcome
             print_row(count, seatings, f"{seconds:.0f}", f"{scale_games / each:,.0f}", f"{memory:.2f}")
     print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played")
     for players in (2, 5):

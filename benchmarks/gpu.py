@@ -42,8 +42,12 @@ class Args:
 
 def measure(piece: str, out: Path, rehearse: bool) -> None:
     learner, players, dtype = RUNS[piece]
-    trainer, args = load(learner, ["--num-players", str(players), "--dtype", dtype, *SMALL * rehearse])
-    state = trainer.init_state(env := trainer.make_env(args), args)
+    flags = ["--num-players", str(players), "--dtype", dtype]
+    if rehearse:
+        flags += SMALL
+    trainer, args = load(learner, flags)
+    env = trainer.make_env(args)
+    state = trainer.init_state(env, args)
     compiling, update = timed(lambda: trainer.update.lower(env, args, state).compile())
     laps: list[float] = []
     while len(laps) < 3 or sum(laps) < (1 if rehearse else 20):
@@ -60,12 +64,12 @@ def measure(piece: str, out: Path, rehearse: bool) -> None:
 def run(piece: str, out: Path, rehearse: bool) -> None:
     env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     if piece in TESTS:
-        command, env = ["-m", "pytest", "-q", *TESTS[piece]], env | ({} if rehearse else EXACT)
+        command = ["-m", "pytest", "-q", *TESTS[piece]]
+        if not rehearse:
+            env |= EXACT
     else:
-        command = [
-            "-c",
-            f"from benchmarks.gpu import Path, measure; measure({piece!r}, Path({str(out)!r}), {rehearse})",
-        ]
+        call = f"measure({piece!r}, Path({str(out)!r}), {rehearse})"
+        command = ["-c", f"from benchmarks.gpu import Path, measure; {call}"]
     (out / f"{piece}.json").unlink(missing_ok=True)
     with open(out / f"{piece}.log", "wb") as log:
         try:
@@ -77,28 +81,40 @@ def run(piece: str, out: Path, rehearse: bool) -> None:
         write_json(out / f"{piece}.json", {})
 
 
+def print_piece(piece: str, out: Path) -> None:
+    path = out / f"{piece}.json"
+    blanks = "", "", "", ""
+    if not path.exists():
+        print_row(piece, f"failed: see {piece}.log" if path.with_suffix(".log").exists() else "not run", *blanks)
+    elif piece in TESTS:
+        print_row(piece, "passed", *blanks)
+    else:
+        found = json.loads(path.read_bytes())
+        speed = found["steps_per_second"]
+        costs = f"{1e10 / speed / 3600:,.1f}", f"{found['peak_gb']:.1f}", f"{found['compile_seconds']:.0f}"
+        print_row(piece, found["hardware"], f"{speed:,.0f}", *costs)
+
+
 def main() -> None:
-    args, pieces = tyro.cli(Args, description=__doc__), [*RUNS, *TESTS]
+    args = tyro.cli(Args, description=__doc__)
+    pieces = [*RUNS, *TESTS]
     if unknown := set(args.only) - set(pieces):
         raise Refusal(f"--only {' '.join(sorted(unknown))}: the pieces are {' '.join(pieces)}")
     with new_process() as process:  # This one stays off the GPU.
         if not args.rehearse and process.submit(jax.default_backend).result() != "gpu":
             raise Refusal('JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
-    out = Path(f"{args.out.resolve()}{'-rehearsal' * args.rehearse}")
+    out = Path(f"{args.out.resolve()}-rehearsal") if args.rehearse else args.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
-    for piece in (wanted := args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]):
+    wanted = args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]
+    for piece in wanted:
         note(f"Running {piece}.", "")
         run(piece, out, args.rehearse)
     print_head("piece", "outcome", "steps/s", "hours for 1e10 steps, projected", "peak GB", "compile, s")
     for piece in pieces:
-        found = json.loads(path.read_bytes()) if (path := out / f"{piece}.json").exists() else None
-        if found:
-            speed, rest = found["steps_per_second"], (f"{found['peak_gb']:.1f}", f"{found['compile_seconds']:.0f}")
-            print_row(piece, found["hardware"], f"{speed:,.0f}", f"{1e10 / speed / 3600:,.1f}", *rest)
-        else:
-            failure = f"failed: see {piece}.log" if path.with_suffix(".log").exists() else "not run"
-            print_row(piece, failure if found is None else "passed", *[""] * 4)
-    print(f"\nIn {out}." + " A rehearsal's figures say nothing of the paper's size." * args.rehearse)
+        print_piece(piece, out)
+    print(f"\nIn {out}.")
+    if args.rehearse:
+        print("A rehearsal's figures say nothing of the paper's size.")
     sys.exit(not all((out / f"{piece}.json").exists() for piece in wanted))
 
 

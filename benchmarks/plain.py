@@ -17,7 +17,7 @@ import optax
 from jax import Array
 from optax import OptState, Params
 
-from ippo_ff import card_features
+from hanabi_xp.training import card_features
 from ippo_lstm import Args, Carry
 
 if TYPE_CHECKING:
@@ -65,7 +65,8 @@ class Network(nn.Module):
                 x = nn.relu(nn.Dense(self.width, name=name)(x))
             return x
 
-        obs, public_private = inputs.obs, self.learner in ("local", "central")
+        obs = inputs.obs
+        public_private = self.learner in ("local", "central")
         if self.learner == "ff":
             x = mlp(obs.reshape(-1, obs.shape[-1]), "embed", "dense0", "dense1").reshape(*obs.shape[:-1], -1)
         else:
@@ -92,7 +93,8 @@ def forward(network: Network, params: Params, carry: Carry, inputs: Inputs) -> t
 
 def loss(params: Params, network: Network, args: Args, carry: Carry, batch: Batch, advantage: Array) -> Array:
     _, logits, value = forward(network, params, carry, batch.inputs)
-    returns, acting = advantage + batch.value, batch.acting
+    returns = advantage + batch.value
+    acting = batch.acting
     advantage = (advantage - advantage.mean(where=acting)) / (advantage.std(where=acting) + 1e-8)
     log_probs = nn.log_softmax(logits - 1e9 * (1 - batch.legal))
     ratio = jnp.exp(jnp.take_along_axis(log_probs, batch.action[..., None], -1)[..., 0] - batch.log_prob)
@@ -133,17 +135,21 @@ def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Ca
 
     def update(state: TrainState) -> TrainState:
         params, adam, table, key = state
-        first_carry, (key, play_key, shuffle_key) = table[2], jax.random.split(key, 3)
+        _, _, first_carry = table
+        key, play_key, shuffle_key = jax.random.split(key, 3)
 
         def play(table: Table, key: Array) -> tuple[Table, tuple[Batch, Array, Array]]:
-            (obs, game, carry), (action_key, step_key) = table, jax.random.split(key)
-            inputs, legal = observe(obs, game), by_seat(env, jax.vmap(env.get_legal_moves)(game))
+            obs, game, carry = table
+            action_key, step_key = jax.random.split(key)
+            inputs = observe(obs, game)
+            legal = by_seat(env, jax.vmap(env.get_legal_moves)(game))
             carry, logits, value = one_turn(params, carry, inputs)
             log_probs = nn.log_softmax(logits - 1e9 * (1 - legal))
             action = jax.random.categorical(action_key, log_probs)
             log_prob = jnp.take_along_axis(log_probs, action[..., None], -1)[..., 0]
             batch = Batch(inputs, legal, game.cur_player_idx > 0, action, log_prob, value)
-            keys, actions = jax.random.split(step_key, args.num_envs), dict(zip(env.agents, action.T, strict=True))
+            keys = jax.random.split(step_key, args.num_envs)
+            actions = dict(zip(env.agents, action.T, strict=True))
             obs, game, reward, done, _ = jax.vmap(env.step)(keys, game, actions)
             return (obs, game, carry), (batch, by_seat(env, reward), by_seat(env, done))
 
@@ -151,27 +157,26 @@ def make_trainer(learner: str, env: HanabiEnv, args: Args) -> tuple[Callable, Ca
         batch, rewards, dones = played
 
         def look_back(later: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-            (advantage, next_value), (reward, done, value) = later, now
+            advantage, next_value = later
+            reward, done, value = now
             advantage = reward - value + args.gamma * ~done * (next_value + args.gae_lambda * advantage)
             return (advantage, value), advantage
 
-        last = one_turn(params, table[2], observe(*table[:2]))[2]
+        obs, game, carry = table
+        _, _, last = one_turn(params, carry, observe(obs, game))
         _, advantages = jax.lax.scan(look_back, (0 * last, last), (rewards, dones, batch.value), reverse=True)
 
         def learn(learner: tuple[Params, OptState], games: Array) -> tuple[tuple[Params, OptState], None]:
+            params, adam = learner
             carry = jax.tree.map(lambda x: x[games], first_carry)
-            grads = jax.grad(loss)(
-                learner[0], network, args, carry, *jax.tree.map(lambda x: x[:, games], (batch, advantages))
-            )
-            updates, adam = optimiser.update(grads, learner[1])
-            return (optax.apply_updates(learner[0], updates), adam), None
+            minibatch = jax.tree.map(lambda x: x[:, games], (batch, advantages))
+            updates, adam = optimiser.update(jax.grad(loss)(params, network, args, carry, *minibatch), adam)
+            return (optax.apply_updates(params, updates), adam), None
 
-        epochs = jax.vmap(partial(jax.random.permutation, x=args.num_envs))(
-            jax.random.split(shuffle_key, args.update_epochs)
-        )
-        (params, adam), _ = jax.lax.scan(
-            learn, (params, adam), epochs.reshape(-1, args.num_envs // args.num_minibatches)
-        )
+        epoch_keys = jax.random.split(shuffle_key, args.update_epochs)
+        epochs = jax.vmap(partial(jax.random.permutation, x=args.num_envs))(epoch_keys)
+        minibatches = epochs.reshape(-1, args.num_envs // args.num_minibatches)
+        (params, adam), _ = jax.lax.scan(learn, (params, adam), minibatches)
         return params, adam, table, key
 
     return init, update

@@ -19,6 +19,7 @@ import ippo_ff
 from benchmarks.common import new_process, peak_gigabytes, print_head, print_row
 from hanabi_xp.evaluation.play import Rules, play
 from hanabi_xp.evaluation.policy import Entry, Policy, Tree, common_game, make_env
+from hanabi_xp.training import parse_flags
 
 MARKS = 10, 15, 20
 SCORE_EVERY = 5  # seconds of training
@@ -42,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 def ours(*flags: str) -> Contestant:
-    args = ippo_ff.parse_args(list(flags))
+    args = parse_flags(ippo_ff.Args, flags)
     state = ippo_ff.init_state(env := ippo_ff.make_env(args), args)
     step = ippo_ff.update.lower(env, ippo_ff.at_update(args, 1), state).compile()
 
@@ -61,7 +62,9 @@ def peer(script: Path) -> Contestant:
     """Its run is one scan over updates. That scan is taken over, so that it can be timed, scored and stopped."""
     import wandb
 
-    config, scan, taken = yaml.safe_load(config_of(script).read_bytes()), jax.lax.scan, []
+    config = yaml.safe_load(config_of(script).read_bytes())
+    scan = jax.lax.scan
+    taken = []
     config |= {name: float(config[name]) for name in ("LR", "TOTAL_TIMESTEPS")}  # To YAML 1.1, 5e-4 is text.
 
     def take(body: Callable, start: Tree, xs: Tree = None, length: int | None = None, **rest: Tree) -> Tree:
@@ -76,7 +79,8 @@ def peer(script: Path) -> Contestant:
         train(jax.random.PRNGKey(0))
     body, start = taken
     start = jax.tree.map(lambda x, like: jax.numpy.asarray(x, like.dtype), start, jax.eval_shape(body, start, None)[0])
-    step, network = jax.jit(lambda state: body(state, None)[0]).lower(start).compile(), start[0][0].apply_fn
+    step = jax.jit(lambda state: body(state, None)[0]).lower(start).compile()
+    network = start[0][0].apply_fn
 
     def apply(params: Tree, carry: Tree, obs: jax.Array, legal: jax.Array) -> tuple[Tree, jax.Array]:
         return carry, network(params, (obs, None, 1.0 * legal))[0].logits
@@ -90,8 +94,11 @@ def race(enter: Callable[[], Contestant], cap_minutes: float) -> Outcome:
     jax.config.update("jax_enable_compilation_cache", False)
     env = make_env(common_game([], 2))
     clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
-    began, contestant = clock(), enter()
-    state, apply, minutes = contestant.state, jax.jit(contestant.apply), dict[int, float]()
+    began = clock()
+    contestant = enter()
+    state = contestant.state
+    apply = jax.jit(contestant.apply)
+    minutes = dict[int, float]()
     compiling = spent = scored_at = clock() - began
     for number in range(1, contestant.num_updates + 1):
         began = clock()
@@ -99,10 +106,8 @@ def race(enter: Callable[[], Contestant], cap_minutes: float) -> Outcome:
         spent += clock() - began
         if (last := spent >= 60 * cap_minutes or number == contestant.num_updates) or spent - scored_at > SCORE_EVERY:
             act = partial(lambda weights, _, *inputs: apply(weights, *inputs), contestant.weights(state))
-            score, scored_at = (
-                play(env, [Policy(Entry(Path()), lambda _: (), act, None)] * 2, Rules(500))["mean"],
-                spent,
-            )
+            score = play(env, [Policy(Entry(Path()), lambda _: (), act, None)] * 2, Rules(500))["mean"]
+            scored_at = spent
             minutes = {mark: spent / 60 for mark in MARKS if score >= mark and spent <= 60 * cap_minutes} | minutes
             if last or len(minutes) == len(MARKS):
                 break

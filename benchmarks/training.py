@@ -78,9 +78,11 @@ def time_parts() -> tuple[float, float]:
     trainer, env, args, state = (CONTESTANT[name] for name in ("trainer", "env", "args", "state"))
 
     def turn(loop: Any, action: Any) -> tuple[Any, Any]:
-        games, (key, _, deal_key) = loop[0], jax.random.split(loop[1], 3)
+        games, key = loop
+        key, _, deal_key = jax.random.split(key, 3)
         seen = games.obs, trainer.legal_moves(env, games.state)
-        return (trainer.step_games(env, games, action, deal_key)[0], key), seen
+        games, _, _ = trainer.step_games(env, games, action, deal_key)
+        return (games, key), seen
 
     rollout = jax.jit(partial(trainer.rollout, env))
     game = jax.jit(lambda actions: jax.lax.scan(turn, (state.games, state.key), actions))
@@ -119,8 +121,11 @@ def compare(name: str, learner: str, flags: list[str], kinds: list[str], least_s
             for kind in kinds:
                 times[kind].append(ask(kind, time_update))
         for kind in kinds:
-            seconds, memory = statistics.median(times[kind]), ask(kind, peak_gigabytes)
-            speed, share, split = load(learner, flags)[1].batch_size / seconds, "", ""
+            seconds = statistics.median(times[kind])
+            memory = ask(kind, peak_gigabytes)
+            speed = load(learner, flags)[1].batch_size / seconds
+            share = ""
+            split = ""
             if kind != "plain":
                 rate = ask(kind, matmul_rate, kind)
                 share = f"{ask(kind, flops_per_update) / seconds / rate:.0%} of {rate / 1e9:,.0f}"
@@ -137,8 +142,9 @@ def main() -> None:
         cpu = process.submit(jax.default_backend).result() == "cpu"
         games = args.num_envs or (128 if cpu else 1024)
         print(f"{process.submit(hardware).result()}. Paper size with {games} games at once.")
-    fast_bfloat16 = not cpu or cpu_has_bfloat16()
-    kinds = ["plain", "float32"] + ["bfloat16"] * bool(fast_bfloat16 if args.bfloat16 is None else args.bfloat16)
+    kinds = ["plain", "float32"]
+    if args.bfloat16 or (args.bfloat16 is None and (not cpu or cpu_has_bfloat16())):
+        kinds.append("bfloat16")
     titles = "steps/s", "x plain", "compile, s", "peak GB", "share of GFLOP/s", "game / acting / learning"
     print_head("learner", "code", *titles, "hours for 1e10, projected", "updates timed")
     for learner in args.laptop:

@@ -25,7 +25,9 @@ def make_policy(env: HanabiEnv, args: dict[str, object]) -> tuple[Callable[[int]
     path = Path(WEIGHTS or os.environ.get("OBL_WEIGHTS", "")).expanduser()
     if not path.is_file():
         raise ValueError(f"set OBL_WEIGHTS to a .safetensors file of OBL's weights; {str(path)!r} is no file")
-    weights, network, private = load_params(path), OBLAgentR2D2(), env.hand_size * env.num_colors * env.num_ranks
+    weights = load_params(path)
+    network = OBLAgentR2D2()
+    private = env.hand_size * env.num_colors * env.num_ranks
 
     def initial_carry(batch_size: int) -> Carry:
         return (jnp.zeros((batch_size, network.num_lstm_layer, network.hid_dim)),) * 2

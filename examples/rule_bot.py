@@ -20,7 +20,10 @@ RISK = 0.601  # the least chance at which to play a card; at exactly 3 in 5, rou
 
 
 def make_policy(env: "HanabiEnv", args: dict[str, object]) -> tuple[Callable, Callable]:
-    players, hand, colors, ranks = env.num_agents, env.hand_size, env.num_colors, env.num_ranks
+    players = env.num_agents
+    hand = env.hand_size
+    colors = env.num_colors
+    ranks = env.num_ranks
     cards = colors * ranks
     board = env.hands_n_feats + int(env.deck_size) - players * hand
 
@@ -28,7 +31,8 @@ def make_policy(env: "HanabiEnv", args: dict[str, object]) -> tuple[Callable, Ca
         others = obs[: (players - 1) * hand * cards].reshape(players - 1, hand, colors, ranks)
         fireworks, hints, lives = jnp.split(obs[board:], [cards, cards + env.max_info_tokens])
         height = fireworks.reshape(colors, ranks) @ jnp.arange(1, ranks + 1)
-        playable, dead = jnp.arange(ranks) == height[:, None], jnp.arange(ranks) < height[:, None]
+        playable = jnp.arange(ranks) == height[:, None]
+        dead = jnp.arange(ranks) < height[:, None]
 
         # What everyone knows of each card, own hand first: a probability for each identity, and the hints it has had.
         knowledge = obs[-env.v0_belief_n_feats :].reshape(players, hand, -1)
@@ -39,14 +43,17 @@ def make_policy(env: "HanabiEnv", args: dict[str, object]) -> tuple[Callable, Ca
             return (belief * which).sum((-2, -1)) / jnp.maximum(belief.sum((-2, -1)), 1e-9)
 
         mine = belief[0] * jnp.where(others.sum((0, 1)) < env.num_cards_of_rank, 1, 0)
-        success, spare_life = chance(mine, playable), lives[: env.max_life_tokens].sum() > 1
+        success = chance(mine, playable)
+        spare_life = lives[: env.max_life_tokens].sum() > 1
         play = jnp.where(success > jnp.where(spare_life, RISK, 0.99), 10 + success, success - 10)
         discard = 1 + chance(mine, dead) - 0.2 * hinted - 0.01 * jnp.arange(hand)  # dead, else unhinted, else oldest
 
         def hint(kind: Array) -> Array:
             """kind [values, colors, ranks] says which cards each hint touches -> [others, values]."""
             touched = jnp.einsum("phcr,vcr->pvh", others, kind)[..., None, None]
-            before, after = chance(belief[1:], playable)[:, None], belief[1:, None] * (kind[:, None] == touched)
+            before = chance(belief[1:], playable)[:, None]
+            still_possible = kind[:, None] == touched
+            after = belief[1:, None] * still_possible
             good = (others * playable).sum((-2, -1))[:, None]
             after = chance(after, playable)
             gain = (good * (before < 0.99) * (after - before + (after > 0.99))).sum(-1)

@@ -40,17 +40,33 @@ class Meta(TypedDict, total=False):
     parent_seed: int  # only with --init-from
 
 
-def read_meta(path: Path) -> Meta:
+class Damaged(Refusal):
+    """The file is there, but is no whole safetensors file."""
+
+
+def read_meta(path: Path, way_out: str | None = None) -> Meta:
+    """A refusal ends with `way_out`, or by default with advice for someone who wants to play the policy."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             meta = json.loads((file.metadata() or {})["hanabi_xp"])
-        if meta["format"] > FORMAT:
-            raise Refusal(f"{path} has format {meta['format']}, newer than this code's {FORMAT}: upgrade")
+        is_newer = meta["format"] > FORMAT
+    except FileNotFoundError:
+        raise Refusal(f"{path} is missing: {way_out or 'copy it again'}") from None
     except (safetensors.SafetensorError, OSError) as error:
-        way_out = "run its training command again" if path.with_name("resume.safetensors").exists() else "copy it again"
-        raise Refusal(f"{path} is cut short or is no safetensors file ({error}): {way_out}") from None
+        if way_out:
+            way_out = f"restore it, or {way_out}"
+        elif path.with_name("resume.safetensors").exists():
+            way_out = "run its training command again"
+        else:
+            way_out = "copy it again"
+        kind = Refusal if isinstance(error, OSError) else Damaged
+        raise kind(f"{path} is damaged, cut short or no safetensors file ({error}): {way_out}") from None
     except (KeyError, TypeError, ValueError):
-        raise Refusal(f"{path} is not from one of the trainers: wrap other agents in a partner .py file") from None
+        way_out = way_out or "wrap other agents in a partner .py file"
+        raise Refusal(f"{path} is not from one of the trainers: {way_out}") from None
+    if is_newer:
+        way_out = f"upgrade, or {way_out}" if way_out else "upgrade"
+        raise Refusal(f"{path} has a newer format ({meta['format']}) than this code's {FORMAT}: {way_out}")
     return meta
 
 
@@ -67,11 +83,15 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def write_json(path: Path, value: object) -> None:
+def write_safely(path: Path, contents: bytes) -> None:
     """A reader, or a crash, sees the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path.with_suffix(".tmp"), "w") as file:
-        file.write(json.dumps(value, indent=1) + "\n")
+    with open(path.with_suffix(".tmp"), "wb") as file:
+        file.write(contents)
         file.flush()
         os.fsync(file.fileno())
     os.replace(file.name, path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_safely(path, f"{json.dumps(value, indent=1)}\n".encode())

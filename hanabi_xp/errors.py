@@ -24,6 +24,11 @@ class Refusal(SystemExit):
         return cls(f"{what} ({type(error).__name__}: {first_line})")
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Refusal(message)
+
+
 @contextlib.contextmanager
 def as_script(if_stopped: str = "") -> Iterator[None]:
     """End without a traceback on Ctrl-C, or when a file cannot be used."""

@@ -10,10 +10,9 @@ import pytest
 
 import ippo_ff
 import xp_eval
-from benchmarks.common import LEARNERS, load
 from hanabi_xp.evaluation.policy import make_env
 from hanabi_xp.sweep.slurm import SIGNALS
-from tests.helpers import TINY
+from tests.helpers import LEARNERS, TINY, load
 
 # Nothing leaves this machine, even where a test turns the offline mode off.
 os.environ |= dict(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
@@ -110,13 +109,14 @@ def learner_of():
 @pytest.fixture
 def at_update(monkeypatch):
     """Runs an action as ippo_ff.py comes to log the given update. The test fails if it never does."""
-    actions, log = {}, ippo_ff.Logbook.log
+    actions = {}
+    log = ippo_ff.log
 
-    def act_and_log(logbook, number, metrics):
+    def act_and_log(args, run, number, metrics):
         actions.pop(number, lambda: None)()
-        log(logbook, number, metrics)
+        log(args, run, number, metrics)
 
-    monkeypatch.setattr(ippo_ff.Logbook, "log", act_and_log)
+    monkeypatch.setattr(ippo_ff, "log", act_and_log)
     yield actions.__setitem__
     assert not actions
 

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -8,19 +9,31 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from hanabi_xp.sweep.experiments import LEARNERS
+from hanabi_xp.training import parse_flags
+
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 # Players, colours, ranks, games, steps and width all differ, so no two can be confused unnoticed.
 TINY = "--num-players 3 --num-colors 2 --cards-per-rank 3 2 2 1 --hand-size 2 --max-info-tokens 3".split()
 TINY += "--max-life-tokens 5 --hidden-size 12 --num-envs 8 --num-steps 7 --update-epochs 2 --num-minibatches 2".split()
 TINY += "--games-per-pass 2 --learning-rate 3e-3 --total-timesteps 11200 --eval-every 50".split()
-BATCH, UPDATES = 56, 200
+CARDS_TINY = " ".join(TINY).replace("--games-per-pass 2", "--token-size 6").split()
+BATCH = 56
+UPDATES = 200
 TRAINERS = ["ippo_ff", "ippo_lstm", "mappo_pp_lstm"]
 BOT = ROOT / "examples" / "rule_bot.py"
 
 
 def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+def load(learner, flags=()):
+    """-> (the trainer's module, its args)"""
+    script, own_flags = LEARNERS[learner]
+    trainer = importlib.import_module(script)
+    return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
 
 
 def imported(path):
@@ -40,10 +53,18 @@ def edited(script, path, *changes):
     return path
 
 
+def patched(script, example, folder):
+    """A trainer with one of the example patches, which must fit it exactly."""
+    path = folder / f"{script}_{example}.py"
+    command = ["patch", "--fuzz=0", "-o", path, f"{script}.py", f"examples/{example}.patch"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return imported(path)
+
+
 def brake(seconds):
     """An edit that slows each update while a file named `slow` exists."""
-    line = "        logbook.log(number, metrics)\n"
-    return line, f"{line}        time.sleep({seconds} * Path('slow').exists())\n"
+    line = "        log(args, run, number, metrics)\n"
+    return line, f"{line}        __import__('time').sleep({seconds} * Path('slow').exists())\n"
 
 
 def read(path):
@@ -93,13 +114,18 @@ def wandb_records(folder):
     starts = []
     for path in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
         # LevelDB's log format after a 7-byte file header: 32 KiB blocks of (checksum, length, kind, data).
-        raw, at, pending, records = path.read_bytes(), 7, b"", []
+        raw = path.read_bytes()
+        at = 7
+        pending = b""
+        records = []
         while at + 7 <= len(raw):
             if -at % 32768 in range(1, 7):
                 at += -at % 32768
                 continue
-            length, kind = int.from_bytes(raw[at + 4 : at + 6], "little"), raw[at + 6]
-            pending, at = pending + raw[at + 7 : at + 7 + length], at + 7 + length
+            length = int.from_bytes(raw[at + 4 : at + 6], "little")
+            kind = raw[at + 6]
+            pending = pending + raw[at + 7 : at + 7 + length]
+            at = at + 7 + length
             if kind in (1, 4):  # whole, or the last piece
                 records.append(Record.FromString(pending))
                 pending = b""

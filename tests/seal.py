@@ -1,18 +1,15 @@
-"""`make seal` marks the trainers, as they now are, as a release that may go on with any earlier release's runs."""
+"""`make seal` marks the trainers, as they now are, as a release that shares its runs with all earlier releases."""
 
-import hashlib
-import re
+import json
 
+from hanabi_xp.checkpoint import write_json
+from hanabi_xp.training.identity import SEALS, hash_of
 from tests.helpers import ROOT, TRAINERS
 
-SEAL = re.compile(r'(?m)^(FIRST_RELEASE, SEAL = "\w+", ")\w*')
-
-
-def sealed(source):
-    seal = hashlib.sha256(SEAL.sub(r"\1", source).encode()).hexdigest()[:16]
-    return SEAL.sub(rf"\g<1>{seal}", source)
-
-
 if __name__ == "__main__":
-    for path in (ROOT / f"{name}.py" for name in TRAINERS):
-        path.write_text(sealed(path.read_text(encoding="utf-8")), encoding="utf-8")
+    seals = json.loads(SEALS.read_bytes())
+    for name in TRAINERS:
+        seal = hash_of((ROOT / f"{name}.py").read_text(encoding="utf-8"))
+        if seal not in seals.setdefault(name, []):
+            seals[name].append(seal)
+    write_json(SEALS, seals)

@@ -62,8 +62,10 @@ def test_groups_are_renamed_and_a_figure_is_restyled_from_python():
 
 
 def test_a_loaded_policy_answers_its_probe(trained):
-    policy, stored = hanabi_xp.load_policy(str(trained("lstm"))), read(trained("lstm") / "policy.safetensors")[0]
-    obs, legal = stored["probe/obs"][0], stored["probe/legal"][0]
+    policy = hanabi_xp.load_policy(str(trained("lstm")))
+    stored = read(trained("lstm") / "policy.safetensors")[0]
+    obs = stored["probe/obs"][0]
+    legal = stored["probe/legal"][0]
     logits = np.where(legal, policy.apply(policy.params, policy.initial_carry(len(obs)), obs, legal)[1], -np.inf)
     log_probs = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
     np.testing.assert_allclose(log_probs[legal], stored["probe/log_probs"][0][legal], atol=1e-4)
@@ -94,8 +96,8 @@ def test_a_mistake_is_an_ordinary_exception(mistake, words):
 
 
 def test_imports_run_one_way():
-    layers = {"errors": 0, "checkpoint": 1, "source": 2, "evaluation": 3, "report": 4, "analysis": 5, "sweep": 5}
-    layers |= {"__init__": 6}
+    layers = dict(errors=0, checkpoint=1, source=2, training=2, payoffs=2, evaluation=3, report=4)
+    layers |= dict(analysis=5, sweep=5, partners=5, interface=6, __init__=7)
     scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
     for path in (ROOT / "hanabi_xp").rglob("*.py"):
         part = path.relative_to(ROOT / "hanabi_xp").parts[0].removesuffix(".py")

@@ -1,15 +1,17 @@
-"""What programs call and what users stored with the first release, commit 585ea19, still works."""
+"""What programs call and what users stored with each release, commits 585ea19 and 765735f, still works."""
 
 import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -19,22 +21,28 @@ from hanabi_xp.sweep import local
 from tests import interface
 from tests.helpers import BATCH, DATA, TINY, TRAINERS, assert_refusal, contents, edited, imported, metrics, read
 
-RELEASED = json.loads((DATA / "format1" / "interface.json").read_text())
+FIRST = DATA / "format1"
+SECOND = DATA / "765735f"
+RELEASED = [
+    pytest.param(name, offered, id=f"{release.name}-{name}")
+    for release in (FIRST, SECOND)
+    for name, offered in json.loads((release / "interface.json").read_text()).items()
+]
 COMMAND = [*TINY, "--total-timesteps", 10 * BATCH]  # of the stored runs; the half-finished ones stopped at update 5
+LAPTOP = ["--preset", "laptop", *COMMAND, "--bomb-warmup", 8 * BATCH, "--muon", 3, "--final-ent-coef", 0.1]
+CHILD = [*LAPTOP, "--init-from", "parent.safetensors", "--exp-name", "child"]
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_every_name_argument_and_flag_is_still_there(name):
+@pytest.mark.parametrize(("name", "offered"), RELEASED)
+def test_every_name_argument_and_flag_is_still_there(name, offered):
     module = importlib.import_module(name)
-    for member, then in RELEASED[name]["names"].items():
+    for member, then in offered["names"].items():
         now = interface.parameters(interface.lookup(module, member))
         if then is not None:
-            if "*" in then:  # Only by keyword, so in any order.
-                assert set(then) <= set(now), member
-            else:
-                assert now[: len(then)] == then, member
+            positional = then[: then.index("*")] if "*" in then else then
+            assert now[: len(positional)] == positional and set(then) - {"*"} <= set(now), member
             assert all("=" in added or added == "*" for added in set(now) - set(then)), member
-    for command, flags in RELEASED[name]["flags"].items():
+    for command, flags in offered["flags"].items():
         assert set(flags) <= set(interface.flags(module, command)), command
 
 
@@ -49,7 +57,8 @@ def test_a_released_name_is_the_module_itself_and_still_raises_refusal():
 
 
 def test_the_names_of_the_hand_written_gradients_give_autodiffs():
-    trainer, rng = importlib.import_module("ippo_lstm"), np.random.default_rng(0)
+    trainer = importlib.import_module("ippo_lstm")
+    rng = np.random.default_rng(0)
     x, kernel, grad = (np.float32(rng.normal(size=shape)) for shape in [(3, 2), (2, 8), (3, 8)])
     for ours, expected in zip(trainer.product_backward((x, kernel), grad), (grad @ kernel.T, x.T @ grad), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
@@ -59,14 +68,29 @@ def test_the_names_of_the_hand_written_gradients_give_autodiffs():
     kernel_grad, nothing, _, gates_grad = trainer.layer_backward(saved, outputs)
     np.testing.assert_allclose(kernel_grad, x.T @ np.reshape(gates_grad, (3, 8)), atol=1e-5)
     assert nothing is None
+    _, read = trainer.lstm_layer(*inputs)
+    np.testing.assert_array_equal(read[0], x[:, None])
 
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Goes into one of the stored folders -> the folder that holds them all."""
-    with tarfile.open(DATA / "format1" / "runs.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return lambda name: monkeypatch.chdir(tmp_path / name) or tmp_path
+
+    def enter(name, release=FIRST):
+        root = tmp_path / release.name
+        if not root.exists():
+            with tarfile.open(release / "runs.tar.xz") as archive:
+                archive.extractall(root, filter="data")
+        monkeypatch.chdir(root / name)
+        return root
+
+    return enter
+
+
+def released_copy(folder, path):
+    """The trainer whose source a stored run holds."""
+    path.write_text(read(folder / "policy.safetensors")[1]["source"], encoding="utf-8")
+    return path
 
 
 def assert_same_weights(folder, other):
@@ -77,31 +101,95 @@ def assert_same_weights(folder, other):
         np.testing.assert_allclose(ours[name], theirs[name], atol=2e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("script", TRAINERS)
-def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(run, stored, capfd, script):
-    trainer, root = importlib.import_module(script), stored("finished")
-    (folder,), before = Path("runs").glob(f"{script}_*/seed1"), contents(root / "finished")
-    assert run(trainer, *COMMAND) == 0 and f"{folder} is finished" in capfd.readouterr().out
+@pytest.mark.parametrize(
+    ("release", "script", "name", "flags"),
+    [
+        *((FIRST, script, script, COMMAND) for script in TRAINERS),
+        (SECOND, "ippo_ff", "ippo_ff", LAPTOP),
+        (SECOND, "ippo_ff", "child", CHILD),
+        *(pytest.param(SECOND, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
+    ],
+)
+def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(
+    run, stored, capfd, release, script, name, flags
+):
+    trainer = importlib.import_module(script)
+    root = stored("finished", release)
+    (folder,) = Path("runs").glob(f"{name}_*/seed1")
+    before = contents(root / "finished")
+    assert run(trainer, *flags) == 0 and f"{folder} is finished" in capfd.readouterr().out
     assert contents(root / "finished") == before
-    stored("half")
-    assert run(trainer, *COMMAND) == 0 and f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
-    assert len(metrics(folder)) == 10
-    assert run(trainer, *COMMAND, "--run-dir", "fresh") == 0
+    stored("half", release)
+    assert run(trainer, *flags) == 0 and f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
+    assert run(trainer, *flags, "--run-dir", "fresh") == 0
     for ours in (folder, Path("fresh")):
         assert_same_weights(ours, root / "finished" / folder)
+        assert len(metrics(ours)) == 10
+        assert metrics(ours)[-1].keys() >= metrics(root / "finished" / folder)[-1].keys()
 
 
-def test_with_no_new_flag_the_feed_forward_update_is_the_released_program(stored):
-    """But for the metrics, so its weights are the same. The LSTM's gradient is summed in another order."""
-    path = stored("finished") / "released.py"
-    path.write_text(read(next(Path("runs").glob("ippo_ff_*/*/policy.*")))[1]["source"], encoding="utf-8")
-    today, programs = importlib.import_module("ippo_ff"), []
-    for trainer in (imported(path), today):
-        env, args = today.make_env(today.parse_args(TINY)), trainer.parse_args(TINY)
-        state = trainer.jax.eval_shape(partial(trainer.init_state, env, args))
-        learn = trainer.jax.jit(lambda args, state, update=trainer.update, env=env: update(env, args, state)[0])
-        programs.append(learn.lower(args, state).as_text().splitlines())
-    assert programs[0] == programs[1]
+@pytest.mark.parametrize(
+    ("release", "script", "flags"),
+    [(FIRST, "ippo_ff", TINY), *((SECOND, script, [*map(str, LAPTOP), "--dtype=bfloat16"]) for script in TRAINERS)],
+)
+def test_the_same_flags_compile_to_the_released_program(stored, release, script, flags):
+    """But for the metrics, so the weights are the same, bit for bit."""
+    root = stored("finished", release)
+    (folder,) = Path("runs").glob(f"{script}_*/seed1")
+    today = importlib.import_module(script)
+    env = today.make_env(today.parse_args(flags))
+
+    def programs(trainer):
+        args = trainer.parse_args(flags)
+        if "--bomb-warmup" in flags:
+            args = trainer.at_update(args, 6)
+        state = jax.eval_shape(partial(trainer.init_state, env, args))
+        learn = jax.jit(lambda args, state: trainer.update(env, args, state)[0])
+        return learn.lower(args, state).as_text().splitlines()
+
+    assert programs(imported(released_copy(folder, root / "released.py"))) == programs(today)
+
+
+def test_a_users_copy_with_a_flag_of_its_own_keeps_its_folder(run, stored, evaluate, capfd):
+    root = stored("half", SECOND)
+    (folder,) = Path("runs").glob("mine_*/seed1")
+    script = released_copy(folder, root / "mine.py")
+    (planned,), _ = xp_sweep.plan([xp_sweep.Setting(str(script), {}, (1,))], list(map(str, LAPTOP)), Path("runs"))
+    assert planned.folder == folder and not planned.finished()
+    assert run(imported(script), *LAPTOP) == 0 and f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
+    assert planned.finished() and evaluate(folder, "--script", script)["policies"][0]["step"] == 10 * BATCH
+
+
+def test_a_program_with_a_loop_of_its_own_trains_as_the_trainer_does(stored, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    root = stored("half")
+    (folder,) = Path("runs").glob("ippo_ff_*/seed1")
+    trainer = importlib.import_module("ippo_ff")
+    args = trainer.parse_args(list(map(str, COMMAND)))
+    assert trainer.last_save(folder, args, trainer.describe(args))["step"] == 5 * BATCH
+    env = trainer.make_env(args)
+    state = trainer.restore(folder / "resume.safetensors", trainer.init_state(env, args))
+    logbook = trainer.Logbook(env, args, folder, trainer.take_up(folder, args, trainer.describe(args)), None)
+    answers = []
+    for number in range(6, 11):
+        state, stats = trainer.update(env, trainer.at_update(args, number), state)
+        logbook.log(number, stats)
+        answers.append(logbook.save_if_due(number, state))
+    assert answers == ["go on"] * 4 + ["stop"] and logbook.close(state) == 0
+    assert_same_weights(folder, root / "finished" / folder)
+
+    (fresh := Path("fresh")).mkdir()
+    assert trainer.train(args, fresh, trainer.take_up(fresh, args, trainer.describe(args)), None) == 0
+    assert_same_weights(fresh, root / "finished" / folder)
+    with pytest.raises(SystemExit, match="^0$"):
+        trainer.last_save(fresh, args, trainer.describe(args))
+
+
+def test_replacing_a_name_that_has_moved_is_refused_and_not_ignored(run, tmp_path, monkeypatch):
+    trainer = importlib.import_module("ippo_ff")
+    monkeypatch.setattr(trainer, "train", lambda *_: 0)
+    assert_refusal(run(trainer, *COMMAND, "--run-dir", tmp_path / "run"), "ippo_ff.train was replaced")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["half", "finished"])
@@ -132,7 +220,7 @@ def test_a_stored_sweep_goes_on_and_its_seeds_form_one_group(run, stored, monkey
 def test_a_copy_of_a_released_trainer_can_still_be_swept(stored, evaluate):
     root = stored("finished")
     (folder,) = Path("runs").glob("ippo_ff_*/seed1")
-    (root / "ippo_ff.py").write_text(read(folder / "policy.safetensors")[1]["source"], encoding="utf-8")
+    released_copy(folder, root / "ippo_ff.py")
     setting = xp_sweep.Setting(str(root / "ippo_ff.py"), {}, (1, 2))
     runs, _ = xp_sweep.plan([setting], list(map(str, COMMAND)), Path("runs"))
     assert runs[0].folder == folder and [one.finished() for one in runs] == [True, False]

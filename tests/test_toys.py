@@ -67,16 +67,17 @@ def test_sampled_training_agrees_away_from_the_thresholds(game, reward, alphas, 
 
 
 def test_the_mean_sampled_gradient_is_the_exact_one_and_not_that_of_equation_4():
-    rng, game, alpha = np.random.default_rng(0), jax.device_put(toys.cat_dog(-3)), 5.0
-    theta, baselines = (
-        [rng.normal(0, 1.5, (2, 4)), rng.normal(0, 1.5, (4, 3))],
-        [rng.normal(size=2), rng.normal(size=4)],
-    )
+    rng = np.random.default_rng(0)
+    game = jax.device_put(toys.cat_dog(-3))
+    alpha = 5.0
+    theta = [rng.normal(0, 1.5, (2, 4)), rng.normal(0, 1.5, (4, 3))]
+    baselines = [rng.normal(size=2), rng.normal(size=4)]
     gradient = jax.jit(jax.vmap(jax.grad(toys.sampled_objective, has_aux=True), (None, None, None, None, 0)))
     samples = np.hstack(
         [x.reshape(200, -1) for x in gradient(theta, game, alpha, baselines, rng.random((200, 3, 4000)))[0]]
     )
-    mean, sem = samples.mean(0), samples.std(0) / 200**0.5
+    mean = samples.mean(0)
+    sem = samples.std(0) / 200**0.5
 
     def equation_4(theta):
         alice, bob = map(jax.nn.softmax, theta)

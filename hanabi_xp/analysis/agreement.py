@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 
 from hanabi_xp.analysis.replay import Game
-from hanabi_xp.analysis.symmetry import greedy
-from hanabi_xp.evaluation.play import Players, advance, batches, open_table, require_numbers
+from hanabi_xp.evaluation.play import Players, advance, batches, greedy, open_table, require_numbers
 from hanabi_xp.evaluation.policy import Policy
 
 if TYPE_CHECKING:
@@ -29,7 +28,9 @@ class Agreement(TypedDict):
 def judge(logits: Array, legal: Array, action: Array, counted: Array) -> Array:
     """Sums over the counted games: of the greedy policy's chance of the move, of its surprise in nats, of NaNs."""
     log_probs = jax.nn.log_softmax(jnp.where(legal, jnp.minimum(logits, 1e30), -jnp.inf))
-    chance, log_prob = (x[jnp.arange(len(action)), action] for x in (greedy(logits, legal), log_probs))
+    rows = jnp.arange(len(action))
+    chance = greedy(logits, legal)[rows, action]
+    log_prob = log_probs[rows, action]
     return jnp.stack([chance, -log_prob, jnp.isnan(logits).any(-1)]).sum(-1, where=counted)
 
 
@@ -52,7 +53,8 @@ def measure(
             sums = np.array([judge(logits, table.legal[0], action, table.alive) for logits in answers])
             for policy, nans in zip(policies, sums[:, 2], strict=False):
                 require_numbers(nans, policy, turn)
-            totals, table = totals + sums[:, :2], advance(env, table, action)
+            totals = totals + sums[:, :2]
+            table = advance(env, table, action)
         for team in teams:
             team.finish(table)
     means = (totals / sum(len(game.actions) for game in games)).tolist()

@@ -17,7 +17,8 @@ def decode(env: HanabiEnv, action: int) -> tuple[str, int, int]:
     """-> (discard, play, color or rank; the slot, colour or rank, from 0; how many seats on a hint goes)"""
     if action < 2 * env.hand_size:
         return ("discard", "play")[action // env.hand_size], action % env.hand_size, 0
-    hint, color_hints = action - 2 * env.hand_size, (env.num_agents - 1) * env.num_colors
+    hint = action - 2 * env.hand_size
+    color_hints = (env.num_agents - 1) * env.num_colors
     if hint < color_hints:
         return "color", hint % env.num_colors, 1 + hint // env.num_colors
     return "rank", (hint - color_hints) % env.num_ranks, 1 + (hint - color_hints) // env.num_ranks
@@ -47,11 +48,17 @@ class Board:
     """Hands are places in the deck, oldest first as in JaxMARL. In all text slot 1 is the newest, as on hanab.live."""
 
     def __init__(self, env: HanabiEnv, deck: Sequence[Card]) -> None:
-        self.env, self.deck, self.drawn, self.turn = env, deck, env.num_agents * env.hand_size, 0
+        self.env = env
+        self.deck = deck
+        self.drawn = env.num_agents * env.hand_size
+        self.turn = 0
         self.hands = [list(range(start, start + env.hand_size)) for start in range(0, self.drawn, env.hand_size)]
         self.possible = [Possible(set(range(env.num_colors)), set(range(env.num_ranks))) for _ in deck]
-        self.heights, self.discards = [0] * env.num_colors, list[Card]()
-        self.hints, self.lives, self.turns_left = env.max_info_tokens, env.max_life_tokens, env.num_agents + 1
+        self.heights = [0] * env.num_colors
+        self.discards = list[Card]()
+        self.hints = env.max_info_tokens
+        self.lives = env.max_life_tokens
+        self.turns_left = env.num_agents + 1
 
     @property
     def seat(self) -> int:
@@ -68,8 +75,13 @@ class Board:
     def target(self, action: int) -> tuple[int, list[int]]:
         """-> (the seat whose hand the move concerns, the places of the cards that it takes or touches)"""
         kind, value, offset = decode(self.env, action)
-        hand = self.hands[seat := (self.seat + offset) % self.env.num_agents]
-        return seat, [x for x in hand if self.deck[x][kind == "rank"] == value] if offset else hand[value : value + 1]
+        seat = (self.seat + offset) % self.env.num_agents
+        hand = self.hands[seat]
+        if kind == "color":
+            return seat, [place for place in hand if self.deck[place][0] == value]
+        if kind == "rank":
+            return seat, [place for place in hand if self.deck[place][1] == value]
+        return seat, hand[value : value + 1]
 
     def slot(self, seat: int, place: int) -> int:
         return len(self.hands[seat]) - self.hands[seat].index(place)
@@ -85,41 +97,53 @@ class Board:
             return f"nobody may discard while all {self.hints} hint tokens are there"
         if offset and not self.hints:
             return "no hint token is left"
-        return "" if self.target(action)[1] else "the hint touches no card"
+        _, places = self.target(action)
+        return "" if places else "the hint touches no card"
 
     def fits(self, card: Card) -> bool:
         return card[1] == self.heights[card[0]]
 
     def step(self, action: int) -> None:
-        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
+        kind, value, offset = decode(self.env, action)
+        seat, places = self.target(action)
         if offset:
             self.hints -= 1
             for place in self.hands[seat]:
-                values = self.possible[place][kind == "rank"]
+                values = self.possible[place].ranks if kind == "rank" else self.possible[place].colors
                 values &= {value} if place in places else values - {value}
         else:
             color, rank = card = self.deck[self.hands[seat].pop(value)]
             if kind == "play" and self.fits(card):
                 self.heights[color] += 1
-                self.hints = min(self.hints + (rank == self.env.num_ranks - 1), self.env.max_info_tokens)
+                if rank == self.env.num_ranks - 1:
+                    self.hints = min(self.hints + 1, self.env.max_info_tokens)
+            elif kind == "play":
+                self.discards.append(card)
+                self.lives -= 1
             else:
                 self.discards.append(card)
-                self.hints, self.lives = self.hints + (kind == "discard"), self.lives - (kind == "play")
+                self.hints += 1
             if self.drawn < len(self.deck):
                 self.hands[seat].append(self.drawn)
                 self.drawn += 1
-        self.turn, self.turns_left = self.turn + 1, self.turns_left - (self.drawn == len(self.deck))
+        self.turn += 1
+        if self.drawn == len(self.deck):
+            self.turns_left -= 1
 
     def move_name(self, action: int) -> str:
         """As its maker sees it, and as a person would type it."""
-        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
+        kind, value, offset = decode(self.env, action)
+        seat, places = self.target(action)
         if offset:
-            return f"hint {hint_name(kind, value)}" + f" to {seat}" * (self.env.num_agents > 2)
+            receiver = f" to {seat}" if self.env.num_agents > 2 else ""
+            return f"hint {hint_name(kind, value)}{receiver}"
         return f"{kind} {self.slot(seat, places[0])}"
 
     def narrate(self, action: int) -> str:
-        (kind, value, offset), (seat, places) = decode(self.env, action), self.target(action)
-        slots, card = " ".join(str(self.slot(seat, place)) for place in places[::-1]), self.deck[places[0]]
+        kind, value, offset = decode(self.env, action)
+        seat, places = self.target(action)
+        slots = " ".join(str(self.slot(seat, place)) for place in places[::-1])
+        card = self.deck[places[0]]
         if offset:
             return f"seat {self.seat} hints {hint_name(kind, value)} to seat {seat}: slot {slots}"
         verb = "misplays" if kind == "play" and not self.fits(card) else f"{kind}s"
@@ -138,9 +162,7 @@ class Board:
         lines = [f"Turn {self.turn + 1}: {fireworks} | {tokens} | discarded: {shown(sorted(self.discards)) or 'none'}"]
         for seat, hand in enumerate(self.hands):
             cards = [f"{'--' if seat in hidden else shown([self.deck[x]])} ({self.knowledge(x)})" for x in hand[::-1]]
-            cells = (
-                f"{slot}: {card}".ljust(self.env.num_colors + self.env.num_ranks + 7)
-                for slot, card in enumerate(cards, 1)
-            )
+            width = self.env.num_colors + self.env.num_ranks + 7
+            cells = [f"{slot}: {card}".ljust(width) for slot, card in enumerate(cards, 1)]
             lines.append(f"  seat {seat}  {' '.join(cells)}".rstrip())
         return "\n".join(lines)

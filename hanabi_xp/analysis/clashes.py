@@ -44,24 +44,35 @@ class Hint(TypedDict):
 
 def descriptions(board: Board, action: int, touched: Sequence[int]) -> list[str]:
     """The more telling first, since that one wins a tie."""
-    if (kind := decode(board.env, action)[0]) != "play":
+    kind, _, _ = decode(board.env, action)
+    if kind != "play":
         return ["discard" if kind == "discard" else "give a hint"]
     seat, (place,) = board.target(action)
-    ends = [
-        f"play the {name} card touched" for name, x in [("newest", touched[-1]), ("oldest", touched[0])] if x == place
-    ]
-    return [*ends, f"play slot {board.slot(seat, place)}"]
+    names = []
+    if place == touched[-1]:
+        names.append("play the newest card touched")
+    if place == touched[0]:
+        names.append("play the oldest card touched")
+    return [*names, f"play slot {board.slot(seat, place)}"]
 
 
 def replies(env: HanabiEnv, game: Game, twins: Sequence[int], seats: Sequence[int]) -> Iterator[tuple[int, str, Reply]]:
     """-> (giver, hint, reply). `twins` are the moves that the other policy would have made on each turn."""
-    board, heard = Board(env, game.deck), dict[int, tuple[int, str, list[int]]]()
+    board = Board(env, game.deck)
+    heard = dict[int, tuple[int, str, list[int]]]()
     for action, twin in zip(game.actions, twins, strict=False):
-        (kind, value, offset), (seat, places) = decode(env, action), board.target(action)
-        if last := heard.pop(board.seat, None):
-            meant, done = (descriptions(board, move, last[2]) for move in (twin, action))
-            differs = twin != action and "play" in (kind, decode(env, twin)[0])
-            yield *last[:2], Reply(meant, done, differs, kind == "play" and not board.fits(board.deck[places[0]]))
+        kind, value, offset = decode(env, action)
+        seat, places = board.target(action)
+        if board.seat in heard:
+            giver, hint, touched = heard.pop(board.seat)
+            twins_kind, _, _ = decode(env, twin)
+            reply = Reply(
+                meant=descriptions(board, twin, touched),
+                done=descriptions(board, action, touched),
+                differs=twin != action and "play" in (kind, twins_kind),
+                misplay=kind == "play" and not board.fits(board.deck[places[0]]),
+            )
+            yield giver, hint, reply
         if offset:
             heard[seat] = seats[board.seat], hint_name(kind, value), places
             if seats[seat] == seats[board.seat]:
@@ -77,7 +88,8 @@ def commonest(moves: Sequence[list[str]]) -> Commonest:
 
 def tally(found: Iterable[tuple[int, str, Reply]], games: int) -> list[Hint]:
     """The costliest first."""
-    kinds, hints = defaultdict(list), []
+    kinds = defaultdict(list)
+    hints = []
     for giver, hint, reply in found:
         kinds[giver, hint].append(reply)
     for (giver, hint), some in kinds.items():
@@ -102,7 +114,8 @@ def in_words(hints: Sequence[Hint], letters: dict[int, str]) -> Iterator[str]:
     for hint in hints:
         if hint["given"] < RARE and not hint["fatal"]:
             continue
-        giver, (partner,) = letters[hint["giver"]], set(letters.values()) - {letters[hint["giver"]]}
+        giver = letters[hint["giver"]]
+        (partner,) = set(letters.values()) - {letters[hint["giver"]]}
         meant, done = ("'{move}' ({share:.0%})".format_map(move) for move in (hint["meant"], hint["done"]))
         hinted = f"{giver} hints {hint['hint']}, {hint['given']:.2f} times a game"
         yield f"{hinted}, and means {meant}. {partner} answers {done}."

@@ -44,10 +44,13 @@ def write(path: Path, contents: dict[str, object]) -> None:
 
 
 def compare(args: Compare, rules: Rules) -> None:
-    if len(entries := without_repeats(find_entries(args.paths))) < 2:
+    entries = without_repeats(find_entries(args.paths))
+    if len(entries) < 2:
         raise Refusal("compare needs two different policies or more: add a PATH")
-    env, policies, rows = load(args, entries, game := common_game(entries, args.num_players))
-    pairs, names = pairwise.measure(env, policies, rules, args.batch_size), [row["name"] for row in rows]
+    game = common_game(entries, args.num_players)
+    env, policies, rows = load(args, entries, game)
+    pairs = pairwise.measure(env, policies, rules, args.batch_size)
+    names = [row["name"] for row in rows]
     found = {"game": game, "policies": rows, "pairs": pairs, "correlation": pairwise.correlation(pairs)}
     write(args.out / "compare.json", rules._asdict() | found)
     worst_first = sorted(pairs, key=lambda pair: -pair["gap"])
@@ -61,7 +64,8 @@ def compare(args: Compare, rules: Rules) -> None:
 
 
 def agreement(args: Agreement, rules: Rules) -> None:
-    entries, records = without_repeats(find_entries(args.paths)), recorded.read(args.games)[: args.num_games]
+    entries = without_repeats(find_entries(args.paths))
+    records = recorded.read(args.games)[: args.num_games]
     game = common_game(entries, args.num_players)
     if not (args.num_players or any(entry.meta for entry in entries)):  # Partner files play whatever was recorded.
         game = records[0].game
@@ -82,13 +86,16 @@ def agreement(args: Agreement, rules: Rules) -> None:
 
 def symmetry(args: Symmetry, rules: Rules) -> None:
     entries = without_repeats(find_entries(args.paths))
-    if (game := common_game(entries, args.num_players))["num_colors"] < 2:
+    game = common_game(entries, args.num_players)
+    if game["num_colors"] < 2:
         raise Refusal(f"{entries[0].path} plays with one colour, so there is nothing to relabel")
     gaps = meter.seed_gaps(args.results, [entry.path for entry in entries]) if args.results else []
     env, policies, rows = load(args, entries, game)
     print("points lost     disagreement   total variation")
     for index, (policy, row) in enumerate(zip(policies, rows, strict=True)):
-        row |= meter.measure(env, policy, rules, args.batch_size) | ({"gap": gaps[index]} if gaps else {})
+        row |= meter.measure(env, policy, rules, args.batch_size)
+        if gaps:
+            row["gap"] = gaps[index]
         lost = f"{row['points_lost']:.2f} ± {row['points_lost_sem']:.2f}"
         print(f"{lost:<16}{row['disagreement']:<15.3f}{row['total_variation']:<18.3f}{row['name']}", flush=True)
     write(args.out / "symmetry.json", rules._asdict() | {"game": game, "policies": rows})
@@ -98,12 +105,11 @@ def symmetry(args: Symmetry, rules: Rules) -> None:
 
 def conventions(args: Conventions, rules: Rules) -> None:
     entries = without_repeats(find_entries(args.paths))
-    env, policies, rows = load(args, entries, game := common_game(entries, args.num_players))
+    game = common_game(entries, args.num_players)
+    env, policies, rows = load(args, entries, game)
     counts = [replies.count_replies(env, policy, rules, args.batch_size) for policy in policies]
-    moves, rows = (
-        replies.move_names(env),
-        [r | {"counts": c.tolist()} for r, c in zip(rows, counts, strict=True)],
-    )
+    moves = replies.move_names(env)
+    rows = [r | {"counts": c.tolist()} for r, c in zip(rows, counts, strict=True)]
     write(args.out / "conventions.json", rules._asdict() | {"game": game, "moves": moves, "policies": rows})
     replies.draw(args.out / "conventions.png", [row["name"] for row in rows], moves, counts)
     print(f"In {args.out}: conventions.png, conventions.json")
@@ -119,20 +125,23 @@ def seat(
 ) -> tuple[HanabiEnv, list[Policy], list[str]]:
     """-> (env, a policy for each place, their names)"""
     if len(seated) not in (1, places):
-        raise Refusal(
-            f"the PATHs hold {len(seated)} policies: give one, such as {seated[0].path}"
-            + f", or one for each of the {places} seats" * (places > 1)
-        )
+        way_out = f"give one, such as {seated[0].path}"
+        if places > 1:
+            way_out += f", or one for each of the {places} seats"
+        raise Refusal(f"the PATHs hold {len(seated)} policies: {way_out}")
     entries = {entry.path.resolve(): entry for entry in seated}
     env, policies, rows = load(args, list(entries.values()), game)
-    order = [list(entries).index(entry.path.resolve()) for entry in seated] * (places // len(seated))
+    order = [list(entries).index(entry.path.resolve()) for entry in seated]
+    if len(order) == 1:
+        order *= places
     return env, [policies[index] for index in order], [rows[index]["name"] for index in order]
 
 
 def export(args: Export, rules: Rules) -> None:
     if args.num_games > MAX_EXPORT:
         raise Refusal(f"--num-games can be at most {MAX_EXPORT:,} in an export: --worst-of picks from more")
-    game = common_game(seated := find_entries(args.paths), args.num_players)
+    seated = find_entries(args.paths)
+    game = common_game(seated, args.num_players)
     if not args.text and (differ := unlike_standard(game)):
         raise Refusal(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
     env, seats, names = seat(args, seated, game, game["num_players"])
@@ -159,7 +168,8 @@ def export(args: Export, rules: Rules) -> None:
 
 
 def play(args: Play, rules: Rules) -> None:
-    game = common_game(seated := find_entries(args.paths), args.num_players)
+    seated = find_entries(args.paths)
+    game = common_game(seated, args.num_players)
     if args.seat not in range(game["num_players"]):
         raise Refusal(f"--seat must be from 0 to {game['num_players'] - 1}, not {args.seat}")
     env, seats, names = seat(args, seated, game, game["num_players"] - 1)
@@ -182,5 +192,6 @@ def main() -> None:
     actions |= {Agreement: agreement, Play: play}
     commands: Any = Compare | Symmetry | Conventions | Export | Agreement | Play
     args = tyro.cli(commands, description=__doc__)
-    with command(args, f"The moves so far are in {args.out}." * isinstance(args, Play)):
+    if_stopped = f"The moves so far are in {args.out}." if isinstance(args, Play) else ""
+    with command(args, if_stopped):
         actions[type(args)](args, Rules(args.num_games, args.seed, args.sample))

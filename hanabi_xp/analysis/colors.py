@@ -15,9 +15,8 @@ def permuted(size: int, blocks: Sequence[tuple[int, int]], order: Sequence[int])
     """0 to size, reordered in each (start, width) block of `width` places to a colour."""
     index = np.arange(size)
     for start, width in blocks:
-        index[start : start + len(order) * width] = (
-            start + np.add.outer(np.multiply(order, width), range(width)).ravel()
-        )
+        places = np.arange(start, start + len(order) * width)
+        index[places] = places.reshape(-1, width)[list(order)].ravel()
     return index
 
 
@@ -26,8 +25,12 @@ def relabelling(env: HanabiEnv, order: Sequence[int]) -> tuple[np.ndarray, np.nd
 
     That player sees `obs[features]` and `legal[moves]`, and its action `a` is really `moves[a]`.
     """
-    players, hand, colors, ranks = env.num_agents, env.hand_size, env.num_colors, env.num_ranks
-    cards, discards = colors * ranks, env.hands_n_feats + env.board_n_feats
+    players = env.num_agents
+    hand = env.hand_size
+    colors = env.num_colors
+    ranks = env.num_ranks
+    cards = colors * ranks
+    discards = env.hands_n_feats + env.board_n_feats
     hinted = discards + env.discards_n_feats + 2 * players + 4
     beliefs = range(env.obs_size - env.v0_belief_n_feats, env.obs_size, cards + colors + ranks)
     blocks = [(card * cards, ranks) for card in range((players - 1) * hand)]  # the others' hands

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,8 @@ from matplotlib.figure import Figure
 
 from hanabi_xp.analysis import clashes
 from hanabi_xp.analysis.replay import Recorder, final_board
-from hanabi_xp.analysis.symmetry import greedy
 from hanabi_xp.evaluation.lineup import progress
-from hanabi_xp.evaluation.play import Players, Rules, Table, batches, play_batch, require_numbers
+from hanabi_xp.evaluation.play import Players, Rules, Table, batches, greedy, play_batch, require_numbers
 from hanabi_xp.evaluation.policy import Policy
 from hanabi_xp.evaluation.schema import Seats
 from hanabi_xp.report.style import STYLE, save
@@ -43,9 +42,9 @@ def differences(logits: Array, others: list[Array], legal: Array, alive: Array, 
     """[others, (in plays, in any move, 1, NaNs)], summed over the live games. Tied moves share their chance."""
     apart = greedy(jnp.stack(others), legal) - greedy(logits, legal)
     plays = (abs(apart * is_play).sum(-1) + abs((apart * is_play).sum(-1))) / 2
-    return jnp.stack(
-        [plays, abs(apart).sum(-1) / 2, jnp.ones_like(plays), jnp.isnan(jnp.stack(others)).any(-1)], 1
-    ).sum(-1, where=alive)
+    moves = abs(apart).sum(-1) / 2
+    has_nan = jnp.isnan(jnp.stack(others)).any(-1)
+    return jnp.stack([plays, moves, jnp.ones_like(plays), has_nan], 1).sum(-1, where=alive)
 
 
 @jax.jit
@@ -56,7 +55,8 @@ def twins_move(logits: Array, legal: Array, action: Array) -> Array:
 
 def follow(env: HanabiEnv, policies: Sequence[Policy], leader: int, rules: Rules, games: np.ndarray) -> np.ndarray:
     """All follow one policy's self-play -> [policies, (in plays, in any move, turns, the leader's points)]."""
-    shadows, sums = [Players([policy] * env.num_agents, games) for policy in policies], []
+    shadows = [Players([policy] * env.num_agents, games) for policy in policies]
+    sums = []
     is_play = np.arange(env.num_moves) // env.hand_size == 1
 
     def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
@@ -69,12 +69,18 @@ def follow(env: HanabiEnv, policies: Sequence[Policy], leader: int, rules: Rules
     return np.column_stack([np.sum(sums, 0)[:, :3], [float(points)] * len(policies)])
 
 
-def meet(
-    env: HanabiEnv, policies: Sequence[Policy], pair: Seats, rules: Rules, games: np.ndarray
-) -> tuple[int, int, list[tuple[int, str, clashes.Reply]]]:
-    """The two sit alternately, and behind each seat the other's twin -> (points, lives lost, replies to hints)."""
-    seats, behind = ([pair[(seat + shift) % 2] for seat in range(env.num_agents)] for shift in (0, 1))
-    recorder, twins, moves = Recorder(env, games), Players([policies[index] for index in behind], games), []
+class Meeting(NamedTuple):
+    points: int
+    lives_lost: int
+    replies: list[tuple[int, str, clashes.Reply]]
+
+
+def meet(env: HanabiEnv, policies: Sequence[Policy], pair: Seats, rules: Rules, games: np.ndarray) -> Meeting:
+    """The two sit alternately, and behind each seat is a twin of the other."""
+    seats = [pair[seat % 2] for seat in range(env.num_agents)]
+    twins = Players([policies[pair[1 - seat % 2]] for seat in range(env.num_agents)], games)
+    recorder = Recorder(env, games)
+    moves = []
 
     def watch(turn: int, table: Table, logits: Array, action: Array) -> None:
         recorder.note(turn, table, None, action)
@@ -84,24 +90,29 @@ def meet(
     played = zip(recorder.games, np.transpose(moves).tolist(), strict=True)
     found = [reply for game, meant in played for reply in clashes.replies(env, game, meant, seats)]
     lives = sum(env.max_life_tokens - final_board(env, game).lives for game in recorder.games)
-    return int(table.score.sum()), lives, found
+    return Meeting(int(table.score.sum()), lives, found)
 
 
 def measure(env: HanabiEnv, policies: Sequence[Policy], rules: Rules, batch_size: int | None) -> list[Pair]:
     """A pair is compared on its own two self-plays, so its row does not depend on the company."""
-    count, parts, pairs = rules.num_games, list(batches(rules.num_games, batch_size)), []
-    alone = [sum(follow(env, policies, leader, rules, games) for games in parts) for leader in range(len(policies))]
+    count = rules.num_games
+    parts = list(batches(rules.num_games, batch_size))
+    pairs = []
+    alone = []  # [leader][follower]
+    for leader in range(len(policies)):
+        alone.append(np.sum([follow(env, policies, leader, rules, games) for games in parts], 0))
     for one, other in progress(list(combinations(range(len(policies)), 2)), "pairs"):
-        plays, moves, turns, points = np.array(alone)[[one, other], [other, one]].sum(0)
+        plays, moves, turns, points = alone[one][other] + alone[other][one]
         met = [meet(env, policies, pair, rules, games) for pair in [(one, other), (other, one)] for games in parts]
-        sp, (xp, lives) = points / (2 * count), np.sum([result[:2] for result in met], 0) / (2 * count)
-        hints = clashes.tally((reply for result in met for reply in result[2]), 2 * count)
-        shares = plays / turns, moves / turns
+        sp = points / (2 * count)
+        xp = sum(meeting.points for meeting in met) / (2 * count)
+        lives = sum(meeting.lives_lost for meeting in met) / (2 * count)
+        hints = clashes.tally((reply for meeting in met for reply in meeting.replies), 2 * count)
         pairs.append(
             Pair(
                 policies=[one, other],
-                disagreement=shares[0],
-                any_move=shares[1],
+                disagreement=plays / turns,
+                any_move=moves / turns,
                 gap=sp - xp,
                 sp=sp,
                 xp=xp,
@@ -118,7 +129,8 @@ def correlation(pairs: Sequence[Pair]) -> float | None:
 
 
 def in_words(pair: Pair, names: Sequence[str]) -> str:
-    letters, misread = dict(zip(pair["policies"], "AB", strict=True)), sum(x["lives_lost"] for x in pair["hints"])
+    letters = dict(zip(pair["policies"], "AB", strict=True))
+    misread = sum(x["lives_lost"] for x in pair["hints"])
     lines = [
         *(f"{letter} is {names[index]}." for index, letter in letters.items()),
         f"They score {pair['sp']:.2f} alone and {pair['xp']:.2f} together.",
@@ -130,11 +142,11 @@ def in_words(pair: Pair, names: Sequence[str]) -> str:
 
 def draw(path: Path, pairs: Sequence[Pair]) -> None:
     with matplotlib.rc_context(STYLE):
-        figure, r = Figure((5, 3.6), layout="constrained"), correlation(pairs)
+        figure = Figure((5, 3.6), layout="constrained")
+        r = correlation(pairs)
         axes = figure.subplots()
-        axes.plot(
-            [100 * pair["disagreement"] for pair in pairs], [pair["gap"] for pair in pairs], "o", fillstyle="none"
-        )
+        percents = [100 * pair["disagreement"] for pair in pairs]
+        axes.plot(percents, [pair["gap"] for pair in pairs], "o", fillstyle="none")
         axes.set(xlabel="turns on which the two would play differently, %", ylabel="the pair's SP - XP")
         axes.set_title(f"pairs: {len(pairs)}" + (f", correlation {r:.2f}" if r is not None else ""))
         axes.grid(alpha=0.3)

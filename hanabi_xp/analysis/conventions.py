@@ -25,20 +25,26 @@ if TYPE_CHECKING:
 def move_names(env: HanabiEnv) -> list[str]:
     """Of every action but the pass. With more than two players, +1 is a hint to the next, and so on."""
     names = []
-    for kind, value, offset in (decode(env, action) for action in range(env.num_moves - 1)):
+    slots = {0: "oldest", env.hand_size - 1: "newest"}
+    for action in range(env.num_moves - 1):
+        kind, value, offset = decode(env, action)
         if kind in ("play", "discard"):
-            names.append(f"{kind} {({0: 'oldest', env.hand_size - 1: 'newest'}).get(value, f'slot {value + 1}')}")
+            names.append(f"{kind} {slots.get(value, f'slot {value + 1}')}")
+        elif env.num_agents > 2:
+            names.append(f"hint {hint_name(kind, value)} +{offset}")
         else:
-            names.append(f"hint {hint_name(kind, value)}" + f" +{offset}" * (env.num_agents > 2))
+            names.append(f"hint {hint_name(kind, value)}")
     return names
 
 
 def count_replies(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None = None) -> np.ndarray:
     """[last move, next move]"""
-    counts, actions = np.zeros((env.num_moves - 1,) * 2, int), {}
+    counts = np.zeros((env.num_moves - 1,) * 2, int)
+    actions = {}
 
     def count(turn: int, table: Table, logits: Array, action: Array) -> None:
-        actions[turn], alive = np.array(action), np.array(table.alive)
+        actions[turn] = np.array(action)
+        alive = np.array(table.alive)
         if turn:
             np.add.at(counts, (actions[turn - 1][alive], actions[turn][alive]), 1)
 
@@ -48,12 +54,14 @@ def count_replies(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int 
 
 
 def draw(path: Path, titles: Sequence[str], moves: Sequence[str], counts: Sequence[np.ndarray]) -> None:
-    columns, side = min(len(titles), 4), max(3.2, 0.17 * len(moves))
+    columns = min(len(titles), 4)
+    side = max(3.2, 0.17 * len(moves))
     rows = math.ceil(len(titles) / columns)
     with matplotlib.rc_context(STYLE):
         figure = Figure((columns * (side + 0.5) + 2, rows * (side + 0.5) + 1), layout="constrained")
         for index, (title, table) in enumerate(zip(titles, counts, strict=True)):
-            axes, totals = figure.add_subplot(rows, columns, index + 1), table.sum(1, keepdims=True)
+            axes = figure.add_subplot(rows, columns, index + 1)
+            totals = table.sum(1, keepdims=True)
             image = axes.imshow(table / np.where(totals, totals, np.nan), vmin=0, vmax=1, cmap="Blues")
             axes.set(title=textwrap.fill(title, 40), facecolor="0.85")
             axes.set_xticks(range(len(moves)), moves if index + columns >= len(titles) else [], rotation=90)

@@ -61,32 +61,37 @@ def read_move(action: dict[str, Any]) -> Move | None:
     clue = action.get("clue", action)
     kind = clue["type"] if clue["type"] in KINDS else dict(enumerate(KINDS))[clue["type"]]
     target = action["order"] if "order" in action else action["target"]
-    return Move(kind, whole(target), whole(clue.get("value") or 0) - (kind == "rank"))
+    value = whole(clue.get("value") or 0)
+    return Move(kind, whole(target), value - 1 if kind == "rank" else value)
 
 
 def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
-    options, players = data.get("options") or {}, len(data.get("playerNames") or data["players"])
+    options = data.get("options") or {}
+    players = len(data.get("playerNames") or data["players"])
     variant = options.get("variantName", options.get("variant", "No Variant"))
-    rules = [name for name in OTHER_RULES if options.get(name)] + ["characters"] * bool(data.get("characters"))
-    for what in (
-        [f"the variant {variant!r}"] * (variant not in SUITS)
-        + [f"{players} players"] * (players not in range(2, 6))
-        + rules
-    ):
-        raise Refusal(f"{where} has {what}, which we cannot play from its turn 1: leave it out")
-    game, moves = common_game([], players), []
+    unplayable = [name for name in OTHER_RULES if options.get(name)]
+    if data.get("characters"):
+        unplayable.append("characters")
+    if players not in range(2, 6):
+        unplayable.insert(0, f"{players} players")
+    if variant not in SUITS:
+        unplayable.insert(0, f"the variant {variant!r}")
+    if unplayable:
+        raise Refusal(f"{where} has {unplayable[0]}, which we cannot play from its turn 1: leave it out")
+    game = common_game([], players)
+    moves = []
     game["num_colors"] = SUITS[variant]
     deck = [(whole(card["suitIndex"]), whole(card["rank"]) - 1) for card in data["deck"]]
     # In old games any player could begin. Number the seats from that one, whose hand then tops the deck.
-    first, dealt = whole(options.get("startingPlayer") or 0), players * game["hand_size"]
+    first = whole(options.get("startingPlayer") or 0)
+    dealt = players * game["hand_size"]
     places = [(place + first * game["hand_size"]) % dealt if place < dealt else place for place in range(len(deck))]
+    seats = [(seat + first) % players for seat in range(players)]
     for turn, action in enumerate(data["actions"], 1):
         with blaming(f"{where}, turn {turn},", "a move of hanab.live"):
             if not (move := read_move(action)):
                 break
-            targets = (
-                places if move.kind in ("play", "discard") else [(seat + first) % players for seat in range(players)]
-            )
+            targets = places if move.kind in ("play", "discard") else seats
             moves.append(move._replace(target=targets.index(move.target)))
     return Record(where, game, [deck[place] for place in places], moves)
 
@@ -105,7 +110,8 @@ def read(paths: Sequence[Path]) -> list[Record]:
     """A folder gives its files. The games.json that lists an export is passed over."""
     records: list[Record] = []
     for path in paths:
-        for file in in_order([*path.glob("*.json"), *path.glob("*.safetensors")]) if path.is_dir() else [path]:
+        files = in_order([*path.glob("*.json"), *path.glob("*.safetensors")]) if path.is_dir() else [path]
+        for file in files:
             if file.suffix == ".safetensors":
                 with blaming(file, "a whole file of AH2AC2 games"):
                     records += from_ah2ac2(file)
@@ -128,7 +134,8 @@ def as_action(board: Board, move: Move) -> int:
             raise ValueError("nobody may give a hint to themselves")
         with contextlib.suppress(ValueError):
             return encode(board.env, move.kind, move.value, (move.target - board.seat) % board.env.num_agents)
-        raise ValueError(f"the game has no {move.kind} {move.value + (move.kind == 'rank')}")
+        as_written = move.value + 1 if move.kind == "rank" else move.value
+        raise ValueError(f"the game has no {move.kind} {as_written}")
     if move.target not in hand:
         raise ValueError(f"card {move.target} of the deck is not in the mover's hand")
     return encode(board.env, move.kind, hand.index(move.target))
@@ -141,7 +148,8 @@ def checked(env: HanabiEnv, game: GameSize, record: Record) -> Game:
     cards = {(c, r): count for c in range(game["num_colors"]) for r, count in enumerate(game["cards_per_rank"])}
     if Counter(record.deck) != cards:
         raise Refusal(f"{record.where} has no whole deck of this game's {env.deck_size} cards: export it again")
-    board, actions = Board(env, record.deck), []
+    board = Board(env, record.deck)
+    actions = []
     for move in record.moves:
         try:
             actions.append(as_action(board, move) if isinstance(move, Move) else move)

@@ -38,20 +38,25 @@ class Recorder:
     """A spy for `play_batch`."""
 
     def __init__(self, env: HanabiEnv, numbers: np.ndarray) -> None:
-        self.env, self.likeliest = env, [list[list[tuple[int, float]]]() for _ in numbers]
+        self.env = env
+        self.likeliest = [list[list[tuple[int, float]]]() for _ in numbers]
         self.games = [Game(int(n), 0, [], [], [], some) for n, some in zip(numbers, self.likeliest, strict=True)]
 
     def read_decks(self, table: Table) -> list[list[Card]]:
         """On the first turn. The first hands are the top of the deck."""
         shape = len(self.games), -1, self.env.num_colors * self.env.num_ranks
-        hands, deck = np.array(table.state.player_hands).reshape(shape), np.array(table.state.deck).reshape(shape)
+        hands = np.array(table.state.player_hands).reshape(shape)
+        deck = np.array(table.state.deck).reshape(shape)
         decks = np.hstack([hands, deck[:, hands.shape[1] :]]).argmax(-1).tolist()
         return [[divmod(card, self.env.num_ranks) for card in cards] for cards in decks]
 
     def note(self, turn: int, table: Table, logits: Array | None, action: Array | np.ndarray) -> None:
-        state, actions, legal = table.state, np.array(action).tolist(), np.array(table.legal[0])
-        for game, deck in zip(self.games, self.read_decks(table), strict=True) if not turn else ():
-            game.deck.extend(deck)
+        state = table.state
+        actions = np.array(action).tolist()
+        legal = np.array(table.legal[0])
+        if turn == 0:
+            for game, deck in zip(self.games, self.read_decks(table), strict=True):
+                game.deck.extend(deck)
         tokens = [np.array(x).sum(-1) for x in (state.info_tokens, state.life_tokens, state.fireworks)]
         boards = np.column_stack(tokens).astype(int).tolist()
         for index in np.flatnonzero(np.array(table.alive)):
@@ -76,7 +81,9 @@ def moves(env: HanabiEnv, game: Game) -> Iterator[tuple[list[list[int]], str, in
     """For each turn: (the hands as places in the deck, oldest first; kind; value; the seat whose hand it concerns)."""
     board = Board(env, game.deck)
     for action in game.actions:
-        yield board.hands, *decode(env, action)[:2], board.target(action)[0]
+        kind, value, _ = decode(env, action)
+        seat, _ = board.target(action)
+        yield board.hands, kind, value, seat
         board.step(action)
 
 
@@ -89,22 +96,28 @@ def final_board(env: HanabiEnv, game: Game) -> Board:
 
 def hanab_live(env: HanabiEnv, game: Game, names: Sequence[str]) -> dict[str, object]:
     """Its JSON format 3.0.0, for standard Hanabi."""
-    actions, board = [], final_board(env, game)
+    actions = []
+    board = final_board(env, game)
     for hands, kind, value, seat in moves(env, game):
         if kind in ("play", "discard"):
             actions.append({"type": KINDS.index(kind), "target": hands[seat][value]})
         else:
-            actions.append({"type": KINDS.index(kind), "target": seat, "value": value + (kind == "rank")})
-    actions += [{"type": 4, "target": board.seat, "value": 4}] * (not board.over)  # A player ended the game.
+            actions.append({"type": KINDS.index(kind), "target": seat, "value": value + 1 if kind == "rank" else value})
+    if not board.over:
+        actions.append({"type": 4, "target": board.seat, "value": 4})  # A player ended the game.
     deck = [{"suitIndex": color, "rank": rank + 1} for color, rank in game.deck]
     return {"players": list(names), "deck": deck, "actions": actions, "options": {"variant": "No Variant"}}
 
 
 def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
-    board, lines = Board(env, game.deck), [*names, "", LEGEND, ""]
+    board = Board(env, game.deck)
+    lines = [*names, "", LEGEND, ""]
     for action, likeliest in zip_longest(game.actions, game.likeliest):
         odds = ", ".join(f"{board.move_name(move)} {chance:.0%}" for move, chance in likeliest or ())
-        lines += [board.show(), f"  {board.narrate(action)}" + f"   [{odds}]" * bool(odds), ""]
+        move = f"  {board.narrate(action)}"
+        if odds:
+            move += f"   [{odds}]"
+        lines += [board.show(), move, ""]
         board.step(action)
     return "\n".join([*lines, f"Score: {game.score}", ""])
 
@@ -112,7 +125,8 @@ def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
 def write(env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool) -> Path:
     """The transcript, and hanab.live's file -> the last that was written."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    (path := stem.with_suffix(".txt")).write_text(transcript(env, game, names), encoding="utf-8")
-    if not text_only:
-        write_json(path := stem.with_suffix(".json"), hanab_live(env, game, names))
-    return path
+    stem.with_suffix(".txt").write_text(transcript(env, game, names), encoding="utf-8")
+    if text_only:
+        return stem.with_suffix(".txt")
+    write_json(stem.with_suffix(".json"), hanab_live(env, game, names))
+    return stem.with_suffix(".json")

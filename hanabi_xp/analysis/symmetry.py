@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 
 from hanabi_xp.analysis.colors import relabelling
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.play import Players, Rules, Table, batches, play_batch
+from hanabi_xp.evaluation.play import TIE as TIE
+from hanabi_xp.evaluation.play import Players, Rules, Table, batches, greedy, play_batch
 from hanabi_xp.evaluation.policy import Policy, Tree
 from hanabi_xp.evaluation.schema import Group, reading
 from hanabi_xp.report.style import STYLE, add_legend, save
@@ -26,20 +27,10 @@ from hanabi_xp.report.tables import Row, name_without
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
-TIE = 1e-5  # Logits this close to the best, relative to it, are tied: relabelling changes the order of a policy's sums.
-
 
 @jax.jit
 def relabelled(views: list[Array], index: Array) -> list[Array]:
     return [jnp.take_along_axis(view, index, -1) for view in views]
-
-
-def greedy(logits: Array, legal: Array) -> Array:
-    """The greedy policy's probabilities: equal over the best legal moves."""
-    logits = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
-    best = logits.max(-1, keepdims=True)
-    tied = legal & (best - logits <= TIE * abs(best))
-    return tied / tied.sum(-1, keepdims=True)
 
 
 @jax.jit
@@ -65,13 +56,17 @@ def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None
     """Self-play, with a second copy of every seat following it under other colours; then the same deals with every
     seat but the first in other colours."""
     others = [relabelling(env, order) for order in permutations(range(env.num_colors))][1:]  # not the identity
-    tables, seats = [np.stack(part) for part in zip(*others, strict=True)], [policy] * env.num_agents
+    all_features = np.stack([features for features, _ in others])
+    all_moves = np.stack([moves for _, moves in others])
+    seats = [policy] * env.num_agents
 
     def play_both(games: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rngs = [np.random.default_rng([rules.seed, game]) for game in games]
         picks = [[rng.integers(len(others)) for rng in rngs] for _ in seats[1:]]
-        maps = [(jnp.asarray(tables[0][some]), jnp.asarray(tables[1][some])) for some in picks]
-        (features, moves), shadows, sums = maps[0], Players(seats, games), []
+        maps = [(jnp.asarray(all_features[some]), jnp.asarray(all_moves[some])) for some in picks]
+        features, moves = maps[0]
+        shadows = Players(seats, games)
+        sums = []
 
         def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
             other = shadows.think(turn, relabelled(table.obs, features), relabelled(table.legal, moves), table.alive)
@@ -82,10 +77,16 @@ def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None
         return np.sum(sums, 0), np.stack([alone, mixed])[:, games < rules.num_games]
 
     sums, scores = zip(*map(play_both, batches(rules.num_games, batch_size)), strict=True)
-    (differ, stochastic, turns), (alone, mixed) = np.sum(sums, 0), np.hstack(scores)
-    lost = dict(points_lost=(alone - mixed).mean(), points_lost_sem=(alone - mixed).std() / len(alone) ** 0.5)
-    return lost | dict(
-        sp=alone.mean(), disagreement=differ / turns, total_variation=stochastic / turns, turns=int(turns)
+    differ, stochastic, turns = np.sum(sums, 0)
+    alone, mixed = np.hstack(scores)
+    lost = alone - mixed
+    return dict(
+        points_lost=lost.mean(),
+        points_lost_sem=lost.std() / len(lost) ** 0.5,
+        sp=alone.mean(),
+        disagreement=differ / turns,
+        total_variation=stochastic / turns,
+        turns=int(turns),
     )
 
 
@@ -94,12 +95,11 @@ def seed_gaps(path: Path, policies: Sequence[Path]) -> list[float | None]:
     gaps = {}
     with reading(path) as results:
         for group in results["groups"]:
+            within = [one for one in results["seatings"] if set(one["seats"]) <= set(group["policies"])]
             for index in group["policies"]:
-                tables = [
-                    t for t in results["seatings"] if index in t["seats"] and {*t["seats"]} <= {*group["policies"]}
-                ]
-                (sp,) = (table["mean"] for table in tables if len(set(table["seats"])) == 1)
-                xp = [table["mean"] for table in tables if len(set(table["seats"])) == len(table["seats"])]
+                own = [seating for seating in within if index in seating["seats"]]
+                (sp,) = (seating["mean"] for seating in own if len(set(seating["seats"])) == 1)
+                xp = [seating["mean"] for seating in own if len(set(seating["seats"])) == len(seating["seats"])]
                 gaps[Path(results["policies"][index]["path"]).resolve()] = sp - float(np.mean(xp)) if xp else None
     if missing := [policy for policy in policies if policy.resolve() not in gaps]:
         raise Refusal(f"--results {path} does not hold {missing[0]}: evaluate the same PATHs, from this folder")
@@ -114,19 +114,22 @@ def draw(path: Path, rows: Sequence[Row], groups: Sequence[Group]) -> None:
         return
     alphas = sorted({group["settings"]["ent_coef"] for group in groups})
     kinds = list(dict.fromkeys(name_without(group, "ent_coef") for group in groups))
-    key, legend = "points_lost" if "points_lost" in rows[0] else "disagreement", []
+    key = "points_lost" if "points_lost" in rows[0] else "disagreement"
+    legend = []
     with matplotlib.rc_context(STYLE):
         figure = Figure((8, 3.6), layout="constrained")
-        panels = figure.subplots(1, 1 + ("gap" in rows[0]), squeeze=False)[0]
+        (panels,) = figure.subplots(1, 2 if "gap" in rows[0] else 1, squeeze=False)
         for group in groups:
-            alpha, seeds = group["settings"]["ent_coef"], [rows[index] for index in group["policies"]]
+            alpha = group["settings"]["ent_coef"]
+            seeds = [rows[index] for index in group["policies"]]
             style = dict(color=f"C{alphas.index(alpha)}", fillstyle="none", linestyle="")
             style["marker"] = "oxs^+vD"[kinds.index(name_without(group, "ent_coef")) % 7]
-            meter, errors = [seed[key] for seed in seeds], [seed.get("points_lost_sem") or 0 for seed in seeds]
+            meter = [seed[key] for seed in seeds]
+            errors = [seed.get("points_lost_sem") or 0 for seed in seeds]
             legend.append((panels[0].errorbar([alpha] * len(seeds), meter, errors, **style)[0], group["name"]))
-            for panel in panels[1:]:
-                panel.errorbar(meter, np.array([seed["gap"] for seed in seeds], float), None, errors, **style)
-                panel.set(xlabel=key.replace("_", " "), ylabel="the seed's SP - XP")
+            if len(panels) > 1:
+                panels[1].errorbar(meter, np.array([seed["gap"] for seed in seeds], float), None, errors, **style)
+                panels[1].set(xlabel=key.replace("_", " "), ylabel="the seed's SP - XP")
         panels[0].set(xlabel="entropy coefficient", ylabel=key.replace("_", " "))
         for panel in panels:
             panel.locator_params(axis="x", nbins=5)

@@ -26,11 +26,13 @@ def files_below(root: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise Refusal(f"{unusable(error)}. It may hold runs: make it readable, or name the other runs one by one")
 
-    files, seen = [], set()
+    files = []
+    seen = set()
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         seen.add(real := Path(folder).resolve())
-        # A link to a folder above would lead out of the root. Real folders go first, so runs keep their own paths.
-        fresh = {(real / name).resolve(): name for name in sorted(folders, key=lambda x: not (real / x).is_symlink())}
+        # A link to a folder above would lead out of the root. A real folder wins over a link to it.
+        links_first = sorted(folders, key=lambda name: not (real / name).is_symlink())
+        fresh = {(real / name).resolve(): name for name in links_first}  # Of two ways to a folder, the later is kept.
         folders[:] = [name for path, name in fresh.items() if path not in seen and not real.is_relative_to(path)]
         seen.update(fresh)
         files += [Path(folder, name) for name in names]

@@ -27,7 +27,8 @@ def experiment(entry: Entry) -> str:
 def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     kept: dict[object, Entry] = {}
     for entry in entries:
-        key = entry.weights or entry.path.resolve(), experiment(entry) if entry.curve_only else None
+        policy = entry.weights or entry.path.resolve()
+        key = policy, (experiment(entry) if entry.curve_only else None)
         if kept.setdefault(key, entry) is not entry:
             note(f"{entry.path} is the same policy as {kept[key].path}, and counts once")
     return list(kept.values())
@@ -36,10 +37,12 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
 def ignoring(entries: Sequence[Entry], names: Iterable[str]) -> list[Entry]:
     """The entries without these settings, so that runs which differ only in them are one group."""
     known = {name for entry in entries for name in [*entry.meta.get("args", {}), *entry.meta.get("settings", {})]}
-    wanted, kept = {name.strip().lstrip("-").replace("-", "_") for name in names}, []
-    for name in sorted(wanted - known):
-        guess = "".join(f": did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
-        raise Refusal(f"--ignore-setting {name} is no flag of any of these runs{guess}")
+    wanted = {name.strip().lstrip("-").replace("-", "_") for name in names}
+    kept = []
+    if unknown := wanted - known:
+        close = difflib.get_close_matches(min(unknown), known, 1)
+        guess = f": did you mean {close[0]}?" if close else ""
+        raise Refusal(f"--ignore-setting {min(unknown)} is no flag of any of these runs{guess}")
     for entry in entries:
         settings = entry.meta.get("settings", {})
         if ignored := dict[str, object]((name, x) for name, x in settings.items() if name in wanted):
@@ -62,7 +65,8 @@ def pools(entries: Sequence[Entry]) -> list[list[int]]:
     sources = defaultdict(set)
     for entry in entries:
         sources[experiment(entry), exp_name(entry)].add(lineage(entry.meta))
-    members, seen = defaultdict(list), Counter[object]()
+    members = defaultdict(list)
+    seen = Counter[object]()
     for index, entry in enumerate(entries):
         pool = experiment(entry), frozenset(sources[experiment(entry), exp_name(entry)])
         seed = pool, entry.meta.get("args", {}).get("seed"), str(entry.ignored)
@@ -76,18 +80,25 @@ def telling_settings(entries: Sequence[Entry]) -> set[str]:
     runs = [(entry.meta["script"], entry.meta["settings"]) for entry in entries if entry.meta]
     values = {(name, str(x)) for _, settings in runs for name, x in settings.items()}
     names = {(script, frozenset(settings)) for script, settings in runs}
-    absent = {name for (one, some), (other, more) in permutations(names, 2) if one == other for name in more - some}
-    return {name for name, count in Counter(name for name, _ in values).items() if count > 1} | absent | {"ent_coef"}
+    telling = {name for name, count in Counter(name for name, _ in values).items() if count > 1}
+    for (script, some), (other_script, others) in permutations(names, 2):
+        if script == other_script:
+            telling |= others - some
+    return telling | {"ent_coef"}
 
 
 def make_groups(entries: Sequence[Entry]) -> list[Group]:
     """The `groups` of results.json, as yet without scores. A name has the settings that tell the groups apart."""
-    shown, members, groups, seen = telling_settings(entries), pools(entries), [], Counter[str]()
+    shown = telling_settings(entries)
+    members = pools(entries)
+    groups = []
+    seen = Counter[str]()
     firsts = [entries[indices[0]] for indices in members]
     names = Counter(key for key, _ in {(experiment(entry), exp_name(entry)) for entry in firsts})
     for entry, indices in zip(firsts, members, strict=True):
         metas = [entries[index].meta for index in indices]
-        settings, script = entry.meta.get("settings", {}), printable(entry.meta.get("script", entry.path.stem))
+        settings = entry.meta.get("settings", {})
+        script = printable(entry.meta.get("script", entry.path.stem))
         labels = {name: printable(f"{name}={x}") for name, x in settings.items() if name in shown}
         if names[experiment(entry)] > 1:
             labels["exp_name"] = printable(f"exp_name={exp_name(entry)}")
@@ -95,8 +106,10 @@ def make_groups(entries: Sequence[Entry]) -> list[Group]:
         if entry.meta and entry.path.resolve().parent.name == "snapshots":
             name += f" step={entry.meta['step']}"
         seen[name] += 1
-        name += f" #{seen[name]}" if seen[name] > 1 else ""
-        if len(sources := sorted({lineage(meta) for meta in metas if meta})) > 1:
+        if seen[name] > 1:
+            name += f" #{seen[name]}"
+        sources = sorted({lineage(meta) for meta in metas if meta})
+        if len(sources) > 1:
             note(f"the seeds of {name} were trained by different versions of {script}.py")
         starts = [meta.get("parent_seed", meta.get("args", {}).get("seed")) for meta in metas]
         if len(set(starts)) < len(starts) and not entry.curve_only:
@@ -139,26 +152,29 @@ def describe_policies(entries: Sequence[Entry], groups: Sequence[Group]) -> list
 def cross_tables(members: Sequence[int], players: int, limit: int | None = None, seed: int = 0) -> list[Seats]:
     """Every seating of distinct seeds, or past `limit` a sample that has each seed equally often in each seat.
 
-    Stand the seeds in a circle. Moving all of a table's seeds one place on gives another table, so the tables fall into
-    rounds of one table to a seed. The sample is of whole rounds.
+    Stand the seeds in a circle. Moving all of a seating's seeds one place on gives another, so the seatings fall into
+    rounds of one seating to a seed. The sample is of whole rounds.
     """
-    count, rng = len(members), random.Random(seed)
+    count = len(members)
+    rng = random.Random(seed)
     if limit is None or math.perm(count, players) <= limit:
         return list(permutations(members, players))
     if limit < count:
         raise Refusal(f"--max-seatings must be at least {count}, to seat each of a group's {count} seeds in each seat")
-    circle, rounds = rng.sample(members, count), set[Seats]()
+    circle = rng.sample(members, count)
+    rounds = set[Seats]()
     while len(rounds) < limit // count:
         rounds.add((0, *rng.sample(range(1, count), players - 1)))
     return sorted(tuple(circle[(start + x) % count] for x in places) for places in rounds for start in range(count))
 
 
 def mixed_tables(pool: Sequence[int], players: int, known: set[Seats], limit: int) -> list[Seats]:
-    """Tables from the pool beyond those known: all of them, or a fixed uniform sample of `limit`.
+    """Seatings from the pool beyond those known: all of them, or a fixed uniform sample of `limit`.
 
     No policy sits twice, unless there are fewer policies than seats.
     """
-    enough, rng = len(pool) >= players, random.Random(0)
+    enough = len(pool) >= players
+    rng = random.Random(0)
     total = math.perm(len(pool), players) if enough else len(pool) ** players
     if total <= 2 * (limit + len(known)):
         every: Iterable[Seats] = permutations(pool, players) if enough else product(pool, repeat=players)

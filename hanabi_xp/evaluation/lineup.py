@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import statistics
 import sys
-import time
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,27 +51,34 @@ class Lineup:
         require_count("max_mixed", max_mixed)
         if mixed and within_groups:
             raise Refusal("--mixed and --within-groups contradict each other: drop one")
-        args, players = self.args, self.game["num_players"]
-        seatings = make_seatings(self.groups, players, max_mixed * mixed, within_groups, self.max_seatings, args.seed)
+        args = self.args
+        players = self.game["num_players"]
+        limit = max_mixed if mixed else 0
+        seatings = make_seatings(self.groups, players, limit, within_groups, self.max_seatings, args.seed)
         if len(seatings) == len(self.entries) and len(self.groups) > 1:
             note(f"no group has {players} seeds, so all is self-play. --mixed seats groups together")
-        advice = " --max-seatings plays a sample." * (len(seatings) > 2000 and not self.max_seatings)
+        advice = " --max-seatings plays a sample." if len(seatings) > 2000 and not self.max_seatings else ""
         note(f"Playing {len(seatings):,} seatings of {args.num_games:,} games.{advice}", "")
         return seatings
 
     def play(self, env: HanabiEnv, seatings: Iterable[Seats], out: Path | None) -> dict[Seats, Played]:
         """With `out`, each result is kept there as it comes, and is not played again."""
-        args, loader = self.args, Loader(env, self.args.script, self.args.trust_source)
-        rules, policies = Rules(args.num_games, args.seed, args.sample), list(map(loader.load, self.entries))
-        score = partial(Cache(out / "cache.jsonl", self.game, rules).play if out else play, env)
-        return {seats: score([policies[index] for index in seats], rules, args.batch_size) for seats in seatings}
+        args = self.args
+        loader = Loader(env, self.args.script, self.args.trust_source)
+        rules = Rules(args.num_games, args.seed, args.sample)
+        policies = list(map(loader.load, self.entries))
+        score = Cache(out / "cache.jsonl", self.game, rules).play if out else play
+        return {seats: score(env, [policies[index] for index in seats], rules, args.batch_size) for seats in seatings}
 
     def summarise(self, played: dict[Seats, Played]) -> Results:
-        args, players = self.args, self.game["num_players"]
+        args = self.args
+        players = self.game["num_players"]
         for group in self.groups:
             together = cross_tables(group["policies"], players, self.max_seatings, args.seed)
             scores = summarise(group["policies"], players, played, together)
-            group["sp"], group["xp"], group["gap"] = scores["sp"], scores["xp"], scores["gap"]
+            group["sp"] = scores["sp"]
+            group["xp"] = scores["xp"]
+            group["gap"] = scores["gap"]
         return Results(
             format=FORMAT,
             num_games=int(args.num_games),
@@ -92,17 +95,5 @@ class Lineup:
 
 
 def progress(seatings: Sequence[Seats], unit: str = "seatings") -> Iterator[Seats]:
-    """A line now and then. The time left is by the median of the latest seatings, which leaves out compiling."""
-    laps, printed = deque[float](maxlen=9), time.monotonic()
-    pause, end = (0.5, "\x1b[K\r") if sys.stderr.isatty() else (10, "\n")
-    for done, seats in enumerate(seatings, 1):
-        began = time.monotonic()
-        yield seats
-        now = time.monotonic()
-        if done > 1:
-            laps.append(now - began)
-        if now - printed > pause or done == len(seatings):
-            left = (len(seatings) - done) * statistics.median(laps) if len(laps) > 2 else 0
-            line, printed = f"{done} of {len(seatings)} {unit}", now
-            line += f", {tqdm.format_interval(left)} left" if left else ""
-            print(line, end=end if done < len(seatings) else end.rstrip() + "\n", file=sys.stderr)
+    """A bar on standard error, which is redrawn seldom if that is a log file."""
+    yield from tqdm(seatings, unit=f" {unit}", mininterval=0.5 if sys.stderr.isatty() else 10)

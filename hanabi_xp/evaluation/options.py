@@ -1,16 +1,15 @@
 """The flags of whatever plays games, and their checks."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 
-import jax
 import tyro
 
 from hanabi_xp.errors import Refusal, as_script, flag, require_writable
+from hanabi_xp.training.machine import keep_compiled_programs
 
 
 @dataclass
@@ -58,10 +57,7 @@ def check(args: Games) -> None:
 @contextlib.contextmanager
 def command(args: Games, if_stopped: str = "") -> Iterator[None]:
     """Check the flags, keep compiled programs, and end without a traceback."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hanabi-xp"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_compiled_programs()
     with as_script(if_stopped):
         check(args)
         require_writable("--out", args.out)

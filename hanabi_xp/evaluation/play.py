@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
 MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
+TIE = 1e-5  # To `greedy`, logits this close to the best, relative to it, are tied: the order of a sum can vary.
 BLOCKS = 20  # The deals fall into this many blocks, whose spread shows how much of a score is the luck of the deals.
 
 
@@ -60,9 +61,11 @@ def views(
     env: HanabiEnv, state: State, previous: State, action: Array, watching: bool
 ) -> tuple[list[Array], list[Array]]:
     # JaxMARL observes for the seats in `agent_range`, so a copy with a shorter range does less work.
-    env, count = copy.copy(env), env.num_agents if watching else 1
+    env = copy.copy(env)
+    count = env.num_agents if watching else 1
     env.agent_range = (state.step[0] + jnp.arange(count)) % env.num_agents
-    obs, legal = jax.vmap(env.get_obs)(state, previous, action), jax.vmap(env.get_legal_moves)(state)
+    obs = jax.vmap(env.get_obs)(state, previous, action)
+    legal = jax.vmap(env.get_legal_moves)(state)
     return [obs[agent] for agent in env.agents[:count]], [legal[agent] > 0 for agent in env.agents[:count]]
 
 
@@ -90,7 +93,8 @@ def open_table(env: HanabiEnv, decks: Array, alive: Array, watching: bool) -> Ta
 @partial(jax.jit, static_argnames="env", donate_argnames="table")
 def advance(env: HanabiEnv, table: Table, action: Array) -> Table:
     state, reward = jax.vmap(env.step_game)(table.state, table.state.step % env.num_agents, action)
-    score, bombed = table.score + jnp.where(table.alive, reward, 0).astype(int), table.alive & state.out_of_lives
+    score = table.score + jnp.where(table.alive, reward, 0).astype(int)
+    bombed = table.alive & state.out_of_lives
     seen = views(env, state, table.state, action, watching=len(table.obs) > 1)
     return Table(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
 
@@ -106,38 +110,53 @@ def choose(logits: Array, legal: Array, alive: Array, luck: Array, sample: bool)
     return action, (jnp.isnan(logits).any(-1) & alive).any()
 
 
+def greedy(logits: Array, legal: Array) -> Array:
+    """The greedy policy's probabilities: equal over the best legal moves."""
+    logits = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
+    best = logits.max(-1, keepdims=True)
+    tied = legal & (best - logits <= TIE * abs(best))
+    return tied / tied.sum(-1, keepdims=True)
+
+
 @partial(jax.jit, static_argnames="apply")
 def watch(apply: Callable, *inputs: Tree) -> Tree:
     """A waiting seat's new memory. The compiler drops the layers that only the logits need."""
-    return apply(*inputs)[0]
+    carry, _ = apply(*inputs)
+    return carry
 
 
 class Players:
     """The seats of a batch of games, with their memories."""
 
     def __init__(self, seats: Sequence[Policy], games: np.ndarray) -> None:
-        self.seats, self.params = seats, [policy.params for policy in seats]
-        self.carries, self.turn = [policy.initial_carry(len(games)) for policy in seats], 0
+        self.seats = seats
+        self.params = [policy.params for policy in seats]
+        self.carries = [policy.initial_carry(len(games)) for policy in seats]
+        self.turn = 0
         self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
 
     def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array], alive: Array | None = None) -> Array:
         """Show a Table's views to the seats -> the acting one's logits."""
-        self.turn, going = turn, np.ones(len(obs[0]), bool) if alive is None else alive
+        self.turn = turn
+        going = np.ones(len(obs[0]), bool) if alive is None else alive
         for offset, view in enumerate(zip(obs, legal, strict=True)):
             seat = (turn + offset) % len(self.seats)
-            policy, params, carry = self.seats[seat], self.params[seat], self.carries[seat]
+            policy = self.seats[seat]
+            params = self.params[seat]
+            carry = self.carries[seat]
             try:
                 if policy.told:  # Its callbacks run whether or not it acts, and one at a time.
-                    answer = jax.block_until_ready(policy.apply(params, carry, *view, **policy.news(turn, going)))
-                elif not offset:
-                    answer = policy.apply(params, carry, *view)
-                else:
-                    answer = watch(policy.apply, params, carry, *view) if jax.tree.leaves(carry) else carry, None
+                    news = policy.news(turn, going)
+                    carry, answer = jax.block_until_ready(policy.apply(params, carry, *view, **news))
+                elif offset == 0:
+                    carry, answer = policy.apply(params, carry, *view)
+                elif jax.tree.leaves(carry):
+                    carry = watch(policy.apply, params, carry, *view)
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
-            self.carries[seat] = answer[0]
-            if not offset:
-                logits = answer[1]
+            self.carries[seat] = carry
+            if offset == 0:
+                logits = answer
         return logits
 
     def see(self, turn: int, table: Table) -> Array:
@@ -192,19 +211,25 @@ def batches(count: int, batch_size: int | None) -> Iterator[np.ndarray]:
 
 def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> Played:
     """One seating's score. Memory is that of one batch, however many games there are."""
-    count, best = rules.num_games, env.num_colors * env.num_ranks
-    histogram, blocks, bombed = np.zeros(best + 1), np.zeros((2, min(BLOCKS, count))), 0
+    count = rules.num_games
+    best = env.num_colors * env.num_ranks
+    histogram = np.zeros(best + 1)
+    block_points = np.zeros(min(BLOCKS, count))
+    block_games = np.zeros(min(BLOCKS, count))
+    bombed = 0
     for games in batches(count, batch_size):
         table = play_batch(env, seats, rules, games)
         real = games < count
         scores = np.asarray(table.score)[real]
         histogram += np.bincount(scores, minlength=best + 1)
-        blocks += [np.bincount(games[real] % BLOCKS, weights, blocks.shape[1]) for weights in (scores, None)]
+        block_points += np.bincount(games[real] % BLOCKS, scores, len(block_points))
+        block_games += np.bincount(games[real] % BLOCKS, None, len(block_games))
         bombed += int(np.sum(table.bombed))
     mean = histogram @ np.arange(best + 1) / count
     variance = histogram @ (np.arange(best + 1) - mean) ** 2 / max(count - 1, 1)
-    sem, perfect = math.sqrt(variance / count), float(histogram[-1] / count)
-    means = (blocks[0] / blocks[1]).tolist()
+    sem = math.sqrt(variance / count)
+    perfect = float(histogram[-1] / count)
+    means = (block_points / block_games).tolist()
     return Played(mean=float(mean), sem=sem, perfect=perfect, bombed=bombed / count, blocks=means)
 
 
@@ -213,9 +238,11 @@ class Cache:
 
     def __init__(self, path: Path, game: GameSize, rules: Rules) -> None:
         code = Path(__file__).read_text(encoding="utf-8")
-        self.path, self.results = path, dict[str, Played]()
+        self.path = path
+        self.results = dict[str, Played]()
         self.context = digest([game, rules, code, jax.default_backend(), version("jax"), version("jaxmarl")])
-        for line in path.read_bytes().splitlines() if path.exists() else []:
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        for line in lines:
             try:
                 self.results.update(json.loads(line))
             except (ValueError, TypeError):  # cut short by a crash

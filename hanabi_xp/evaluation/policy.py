@@ -6,14 +6,12 @@ import hashlib
 import inspect
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 import jax
 import numpy as np
@@ -25,6 +23,7 @@ from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest,
 from hanabi_xp.errors import Refusal
 from hanabi_xp.evaluation.folders import in_order, locate, policies_below
 from hanabi_xp.source import SCRIPTS, run_source
+from hanabi_xp.training.game import build_env
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -64,14 +63,15 @@ class Policy:
 
 def read_checkpoint(path: Path, shown_as: Path | None = None) -> tuple[Entry, dict[str, Tree]]:
     """-> (entry, {"params": ..., "probe": ...})"""
-    meta, tensors = read_meta(path), safetensors.numpy.load_file(path)
+    meta = read_meta(path)
+    tensors = safetensors.numpy.load_file(path)
     if not META_KEYS <= meta.keys() or not {"probe/obs", "probe/legal", "probe/log_probs"} <= tensors.keys():
         raise Refusal(f"{shown_as or path} is not a policy: give the run's policy.safetensors")
     weights = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in tensors.items() if k.startswith("params/")}
     return Entry(path, meta, digest(weights)), unflatten_dict(tensors, sep="/")
 
 
-@lru_cache(maxsize=5)  # one table's worth, so memory does not grow with the number of policies
+@lru_cache(maxsize=5)  # one seating's worth, so memory does not grow with the number of policies
 def load_params(path: Path, weights: str) -> Tree:
     entry, tensors = read_checkpoint(path)
     if entry.weights != weights:
@@ -124,7 +124,8 @@ def common_game(entries: Sequence[Entry], num_players: int | None) -> GameSize:
             max_info_tokens=8,
             max_life_tokens=3,
         )
-    first, game = checkpoints[0].path, checkpoints[0].meta["game"]
+    first = checkpoints[0].path
+    game = checkpoints[0].meta["game"]
     for entry in checkpoints:
         if differ := differences(game, entry.meta["game"]):
             raise Refusal(f"{first} and {entry.path} play different games ({differ}): evaluate them apart")
@@ -140,12 +141,7 @@ def make_env(game: GameSize) -> HanabiEnv:
 
 @cache
 def env_of(game: str) -> HanabiEnv:
-    # The import is slow and takes the GPU, so it waits until here. It also prints, and resets both streams.
-    with mock.patch.multiple(sys, stdout=None, __stdout__=None, stderr=sys.stderr):
-        from jaxmarl.environments.hanabi.hanabi import HanabiEnv
-    rest = json.loads(game)
-    players, cards = rest.pop("num_players"), rest.pop("cards_per_rank")
-    return HanabiEnv(players, num_ranks=len(cards), num_cards_of_rank=np.array(cards), **rest)
+    return build_env(json.loads(game))
 
 
 def signature(tree: Tree) -> object:
@@ -156,19 +152,23 @@ class Loader:
     """Turns entries into policies of one game."""
 
     def __init__(self, env: HanabiEnv, scripts: Sequence[Path] = (), trust_source: bool = False) -> None:
-        self.env, self.scripts, self.trust_source = env, scripts, trust_source
+        self.env = env
+        self.scripts = scripts
+        self.trust_source = trust_source
         self.architectures: dict[str, jax.stages.Wrapped] = {}
 
     def files_for(self, entry: Entry) -> list[Path]:
         """The files that may define this checkpoint's network, best first."""
-        name, files = Path(entry.meta["script"]).name + ".py", []
+        name = Path(entry.meta["script"]).name + ".py"
+        files = []
         if self.trust_source:
             files.append(Path(scratch().name, digest(entry.meta["source"]), name))
             files[0].parent.mkdir(exist_ok=True)
             files[0].write_text(entry.meta["source"], encoding="utf-8")
         beside = SCRIPTS / name
         known = [beside] if beside.is_file() and b"def make_policy(" in beside.read_bytes() else []
-        return files + ([script for script in self.scripts if script.name == name] or [*known, *self.scripts])
+        namesakes = [script for script in self.scripts if script.name == name]
+        return files + (namesakes or [*known, *self.scripts])
 
     def build(self, entry: Entry, file: Path, params: Tree) -> Policy:
         source = file.read_text(encoding="utf-8-sig")
@@ -187,9 +187,10 @@ class Loader:
                 raise ValueError(f"its carry changes from {signature(carry)} to {signature(new_carry)}")
             return new_carry, jax.numpy.asarray(logits, np.float32)
 
-        jitted, rows = jax.jit(checked), 3
+        jitted = jax.jit(checked)
+        rows = 3
         inputs = np.zeros((rows, self.env.obs_size), np.float32), np.ones((rows, self.env.num_moves), bool)
-        news = dict.fromkeys(["first", "done"] * told, np.zeros(rows, bool))
+        news = dict.fromkeys(["first", "done"], np.zeros(rows, bool)) if told else {}
         program = jitted.lower(params, jax.device_put(initial_carry(rows)), *inputs, **news).as_text()
         if told or not entry.meta:
             return Policy(entry, initial_carry, jitted, None, told)
@@ -203,7 +204,8 @@ class Loader:
                 return self.build(entry, entry.path, {})
             except Exception as error:  # whatever the user's code raises
                 raise Refusal.of(f"{entry.path} breaks the policy contract", error) from None
-        tensors, problem = read_checkpoint(entry.copy or entry.path)[1], f"{entry.meta['script']}.py was not found"
+        _, tensors = read_checkpoint(entry.copy or entry.path)
+        problem = f"{entry.meta['script']}.py was not found"
         for file in self.files_for(entry):
             try:
                 policy = self.build(entry, file, tensors["params"])

@@ -28,7 +28,7 @@ class Seating(Score):
 
 
 class Disjoint(TypedDict):
-    """The paper's later estimate of XP, from tables that share no seed."""
+    """The paper's later estimate of XP, from teams that share no seed."""
 
     mean: float
     sem: float

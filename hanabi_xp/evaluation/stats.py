@@ -11,10 +11,10 @@ from hanabi_xp.evaluation.schema import Disjoint, Played, Seats, Summaries, Summ
 
 
 def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> list[float]:
-    """Student's 95% interval for the mean score. tables [count, players] hold each seed equally often."""
+    """Student's 95% interval for the mean score. `tables` [count, players] are teams, with each seed equally often."""
     without_each = [scores[(tables != seed).all(1)].mean() for seed in np.unique(tables)]
     jackknife = (len(without_each) - 1) * np.var(without_each)
-    # The jackknife is blind to seeds that split evenly between conventions. Tables that share seeds can never be more
+    # The jackknife is blind to seeds that split evenly between conventions. Teams that share seeds can never be more
     # precise than independent ones, which gives a floor.
     over_seeds = max(jackknife, scores.var(ddof=1) / len(scores))
     # All seatings play the same deals, so their luck does not show in the spread over seeds.
@@ -25,16 +25,18 @@ def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> list
 
 def pooled(seatings: Sequence[Played]) -> Summary:
     means, perfect, bombed = np.transpose([(one["mean"], one["perfect"], one["bombed"]) for one in seatings])
-    mean, std = float(means.mean()), float(means.std())
+    mean = float(means.mean())
+    std = float(means.std())
     return Summary(mean=mean, perfect=float(perfect.mean()), bombed=float(bombed.mean()), std=std, n=len(seatings))
 
 
 def disjoint(members: Sequence[int], players: int, played: Mapping[Seats, Played]) -> Disjoint | None:
-    """The first seeds are a table, the next another, and so on. None unless two such tables met in every order."""
-    tables = [list(permutations(table)) for table in zip(*[iter(members)] * players, strict=False)]
-    if len(tables) < 2 or not all(seats in played for table in tables for seats in table):
+    """The first seeds are a team, the next another, and so on. None unless two such teams met in every order."""
+    starts = range(0, len(members) - players + 1, players)
+    teams = [list(permutations(members[start : start + players])) for start in starts]
+    if len(teams) < 2 or not all(seats in played for team in teams for seats in team):
         return None
-    means = np.array([[played[seats]["mean"] for seats in table] for table in tables]).mean(1)
+    means = np.array([[played[seats]["mean"] for seats in team] for team in teams]).mean(1)
     return Disjoint(mean=float(means.mean()), sem=float(means.std(ddof=1) / len(means) ** 0.5), n=len(means))
 
 
@@ -42,7 +44,8 @@ def summarise(
     members: Sequence[int], players: int, played: Mapping[Seats, Played], together: Sequence[Seats] | None = None
 ) -> Summaries:
     """The `sp`, `xp` and `gap` of results.json. `together` are the cross-play seatings, if a sample was played."""
-    alone, together = [(member,) * players for member in members], together or list(permutations(members, players))
+    alone = [(member,) * players for member in members]
+    together = together or list(permutations(members, players))
     sp = pooled([played[seats] for seats in alone])
     if not together:
         return {"sp": sp, "xp": None, "gap": None}
@@ -57,11 +60,11 @@ def summarise(
     def blocks(seatings: Iterable[Seats]) -> np.ndarray:
         return np.mean([played[seats]["blocks"] for seats in seatings], axis=0)
 
-    if len(members) > players:  # Otherwise no table is left once a seed is left out.
-        # In a sample each seating is a table of its own, so the spread over seeds takes in the luck of the draw.
-        tables = together if sampled else list(combinations(members, players))
-        xps = np.array([mean([table] if sampled else permutations(table)) for table in tables])
-        sps = np.array([mean((member,) * players for member in table) for table in tables])
-        xp["ci95"] = interval(np.array(tables), xps, blocks(together))
-        gap["ci95"] = interval(np.array(tables), sps - xps, blocks(alone) - blocks(together))
+    if len(members) > players:  # Otherwise no team is left once a seed is left out.
+        # In a sample each seating is a team of its own, so the spread over seeds takes in the luck of the draw.
+        teams = together if sampled else list(combinations(members, players))
+        xps = np.array([mean([team] if sampled else permutations(team)) for team in teams])
+        sps = np.array([mean((member,) * players for member in team) for team in teams])
+        xp["ci95"] = interval(np.array(teams), xps, blocks(together))
+        gap["ci95"] = interval(np.array(teams), sps - xps, blocks(alone) - blocks(together))
     return {"sp": sp, "xp": xp, "gap": gap}

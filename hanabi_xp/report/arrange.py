@@ -24,20 +24,24 @@ def arranged(evaluations: Sequence[Results], order: Iterable[str], rename: Itera
     """Copies, with the groups of `order` first. Renaming a script renames it in all its groups."""
     evaluations = copy.deepcopy(list(evaluations))
     every = [group for results in evaluations for group in results["groups"]]
-    main, names = [group for group in every if not group["snapshot"]], {old: printable(new) for old, new in rename}
+    main = [group for group in every if not group["snapshot"]]
+    names = {old: printable(new) for old, new in rename}
     first = [id(pick(main, wanted, "--order")) for wanted in order]
     scripts = {old: names.pop(old) for old in list(names) if any(group["script"] == old for group in every)}
     titles = {id(pick(main, old, "--rename")): new for old, new in names.items()}
     for results in evaluations:
         series = {name_without(group): titles[id(group)] for group in results["groups"] if id(group) in titles}
         for group in results["groups"]:
-            before, script = group["name"], group["script"]
-            if title := series.get(name_without(group)) if group["snapshot"] else titles.get(id(group)):
+            before = group["name"]
+            script = group["script"]
+            title = series.get(name_without(group)) if group["snapshot"] else titles.get(id(group))
+            if title:
                 group["name"] = group["title"] = title
             elif script in scripts:
                 group["name"] = scripts[script] + before.removeprefix(script)
             group["script"] = scripts.get(script, script)
-            for policy in (results["policies"][index] for index in group["policies"]):
+            for index in group["policies"]:
+                policy = results["policies"][index]
                 policy["name"] = group["name"] + policy.get("name", before).removeprefix(before)
         if first:
             results["groups"].sort(key=lambda group: first.index(id(group)) if id(group) in first else len(first))

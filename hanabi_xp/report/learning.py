@@ -21,7 +21,8 @@ BINS = 100  # A curve has at most this many points, each the mean of its updates
 def unplayed(folder: Path) -> Results:
     """A folder's runs in their groups, as results with no games."""
     entries = without_repeats(find_entries([folder]))
-    groups, game = make_groups(entries), entries[0].meta["game"]
+    groups = make_groups(entries)
+    game = entries[0].meta["game"]
     policies = describe_policies(entries, groups)
     return Results(
         format=FORMAT, num_games=0, seed=0, sample=False, game=game, policies=policies, seatings=[], groups=groups
@@ -30,7 +31,8 @@ def unplayed(folder: Path) -> Results:
 
 def read_log(path: Path, metrics: Sequence[str]) -> np.ndarray:
     """[updates, the step and then each metric], NaN where a line lacks one."""
-    rows, lines = [], path.read_bytes().splitlines()
+    rows = []
+    lines = path.read_bytes().splitlines()
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
@@ -44,7 +46,8 @@ def read_log(path: Path, metrics: Sequence[str]) -> np.ndarray:
 
 def band(seeds: Sequence[np.ndarray]) -> np.ndarray:
     """Each seed's [points, (step, value)] -> [(step, mean, lowest, highest), bins], over the seeds that got so far."""
-    width, bins = max(seed[:, 0].max() for seed in seeds) / BINS, dict[int, list[np.ndarray]]()
+    width = max(seed[:, 0].max() for seed in seeds) / BINS
+    bins = dict[int, list[np.ndarray]]()
     for seed in seeds:
         places = np.ceil(seed[:, 0] / width).astype(int)
         for place in np.unique(places):
@@ -57,20 +60,28 @@ def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str]) -> F
     logs = []
     for results in evaluations:
         for group in main_groups(results):
-            paths = [Path(results["policies"][index]["path"]).with_name("metrics.jsonl") for index in group["policies"]]
-            for path in paths:
-                if group["settings"] and not path.exists():
+            if not group["settings"]:  # a partner file
+                continue
+            seeds = []
+            for index in group["policies"]:
+                path = Path(results["policies"][index]["path"]).with_name("metrics.jsonl")
+                if path.exists():
+                    seeds.append(read_log(path, metrics))
+                else:
                     note(f"{path} does not exist, so that seed has no curve")
-            if seeds := [read_log(path, metrics) for path in paths if group["settings"] and path.exists()]:
+            if seeds:
                 logs.append((marked(group), seeds))
-    figure, legend = Figure((max(6.5, 4.5 * len(metrics)), 3.6), layout="constrained"), {}
+    figure = Figure((max(6.5, 4.5 * len(metrics)), 3.6), layout="constrained")
+    legend = {}
     for column, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(1, len(metrics), column)
         for number, (name, seeds) in enumerate(logs):
             points = [seed[np.isfinite(seed[:, column])][:, [0, column]] for seed in seeds]
             if known := [some for some in points if len(some)]:
-                (steps, mean, low, high), dashes = band(known), ["-", "--", ":", "-."][number // 10 % 4]
-                (line,) = axes.plot(steps, mean, "." * (len(steps) < 3) + dashes, color=f"C{number}")
+                steps, mean, low, high = band(known)
+                dashes = ["-", "--", ":", "-."][number // 10 % 4]
+                marker = "." if len(steps) < 3 else ""
+                (line,) = axes.plot(steps, mean, marker + dashes, color=f"C{number}")
                 axes.fill_between(steps, low, high, color=f"C{number}", alpha=0.2, linewidth=0)
                 legend[number] = line, f"{name} ({len(seeds)} {'seeds' if len(seeds) > 1 else 'seed'})"
         if not axes.lines:

@@ -8,6 +8,7 @@ from hanabi_xp.errors import Refusal
 from hanabi_xp.evaluation.schema import Group, Results
 from hanabi_xp.report.plot import FIGURES, write_all
 from hanabi_xp.report.tables import FORMATS, as_text, make_tables, values
+from hanabi_xp.training.tracking import require_login as require_login
 
 
 def save(results: Results, out: Path) -> list[Path]:
@@ -22,7 +23,8 @@ def save(results: Results, out: Path) -> list[Path]:
 def as_report(results: Results) -> str:
     tables = make_tables(results)
     varied = len({group["settings"].get("gae_lambda") for group in results["groups"]} - {None}) > 1
-    lines = [as_text(tables[name]) for name in ["table1", *["table2"] * varied, "intervals"]]
+    shown = ["table1", "table2", "intervals"] if varied else ["table1", "intervals"]
+    lines = [as_text(tables[name]) for name in shown]
     for group in results["groups"]:
         if (xp := group["xp"]) and "sampled_from" in xp:
             lines.append(f"{group['name']}: XP is from a sample of {xp['n']:,} of {xp['sampled_from']:,} seatings.")
@@ -30,15 +32,6 @@ def as_report(results: Results) -> str:
     lines.append(f"± is the spread over seatings, of {games:,} games each; for disjoint seeds, the standard error.")
     lines.append("Intervals take the seed as the unit. Few seeds often miss a rare convention: run 12 to publish.")
     return "\n".join(lines)
-
-
-def require_login() -> None:
-    import wandb
-
-    try:
-        wandb.login(verify=False)
-    except wandb.Error as error:
-        raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
 
 
 def means(group: Group) -> dict[str, float]:
@@ -51,7 +44,9 @@ def send_to_wandb(results: Results, figures: Sequence[Path], out: Path, project:
     config = {name: results.get(name) for name in ("num_games", "seed", "sample", "game", "policies")}
     groups = [group for group in results["groups"] if not group["snapshot"]]
     best = max(groups, key=lambda group: (bool(group["xp"]), (group["xp"] or group["sp"])["mean"]))
-    name = f"xp_eval {out.resolve().name}: {best['name']}" + f" and {len(groups) - 1} more" * (len(groups) > 1)
+    name = f"xp_eval {out.resolve().name}: {best['name']}"
+    if len(groups) > 1:
+        name += f" and {len(groups) - 1} more"
     try:
         with wandb.init(entity, project, out.resolve(), name=name, job_type="xp_eval", config=config) as run:
             tables = {name: wandb.Table(*values(table)) for name, table in make_tables(results).items()}

@@ -111,7 +111,8 @@ def matrix(results: Results) -> Figure | None:
     """Figures 6 to 8: every pair of policies."""
     if not all_pairs_met(results):
         return None
-    bands, score = [group["policies"] for group in main_groups(results)], pair_scores(results)
+    bands = [group["policies"] for group in main_groups(results)]
+    score = pair_scores(results)
     order = [index for band in bands for index in band]
     values = np.array([[score[first, second] for second in order] for first in order])
     title = "every pair of seeds"
@@ -123,20 +124,22 @@ def blocks(results: Results, panel: SubFigure | None = None) -> Figure | None:
     """Figure 4: the mean over each pair of groups. A diagonal block has XP, and SP in parentheses."""
     if not all_pairs_met(results):
         return None
-    groups, score = main_groups(results), pair_scores(results)
+    groups = main_groups(results)
+    score = pair_scores(results)
 
     def block(rows: Group, columns: Group) -> tuple[float, str]:
-        pairs = [
-            score[first, second] for first in rows["policies"] for second in columns["policies"] if first != second
-        ]
-        lines = [f"{np.mean(pairs):.2f}"] if pairs else []
-        lines += [f"({rows['sp']['mean']:.2f})"] if rows is columns else []
-        return float(np.mean(pairs)) if pairs else rows["sp"]["mean"], "\n".join(lines)
+        pairs = product(rows["policies"], columns["policies"])
+        crossed = [score[first, second] for first, second in pairs if first != second]
+        lines = [f"{np.mean(crossed):.2f}"] if crossed else []
+        if rows is columns:
+            lines.append(f"({rows['sp']['mean']:.2f})")
+        value = float(np.mean(crossed)) if crossed else rows["sp"]["mean"]
+        return value, "\n".join(lines)
 
     cells = np.array([[block(rows, columns) for columns in groups] for rows in groups], object)
-    return heatmap(
-        results, "cross-play (self-play)", cells[..., 0].astype(float), cells[..., 1], 0.7, [1] * len(groups), panel
-    )
+    values = cells[..., 0].astype(float)
+    texts = cells[..., 1]
+    return heatmap(results, "cross-play (self-play)", values, texts, 0.7, [1] * len(groups), panel)
 
 
 def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str, best: float = math.inf) -> Figure | None:
@@ -144,14 +147,18 @@ def curves(series: dict[str, list[tuple[float, Group]]], xlabel: str, best: floa
     series = {name: sorted(points, key=lambda point: point[0]) for name, points in series.items() if len(points) > 1}
     if not series:
         return None
-    figure, legend = Figure((6.5, 3.9), layout="constrained"), []
+    figure = Figure((6.5, 3.9), layout="constrained")
+    legend = []
     axes: Axes = figure.subplots()
     for number, (name, points) in enumerate(series.items()):
-        colour, marker, xs = f"C{number}", "os^D"[number // 10 % 4], [x for x, _ in points]
+        colour = f"C{number}"
+        marker = "os^D"[number // 10 % 4]
+        xs = [x for x, _ in points]
         sp = [group["sp"]["mean"] for _, group in points]
         xp = [group["xp"] or {"mean": np.nan, "ci95": None} for _, group in points]
-        legend.append((axes.plot(xs, sp, f"{marker}--", color=colour, fillstyle="none")[0], f"{name}: SP"))
-        legend.append((axes.plot(xs, [x["mean"] for x in xp], f"{marker}-", color=colour)[0], f"{name}: XP"))
+        (sp_line,) = axes.plot(xs, sp, f"{marker}--", color=colour, fillstyle="none")
+        (xp_line,) = axes.plot(xs, [x["mean"] for x in xp], f"{marker}-", color=colour)
+        legend += [(sp_line, f"{name}: SP"), (xp_line, f"{name}: XP")]
         low, high = np.transpose([summary["ci95"] or [np.nan] * 2 for summary in xp]).clip(0, best)
         axes.vlines(xs, low, high, colour, alpha=0.5)
     axes.set(xlabel=xlabel, ylabel="mean score (bars: 95% interval of XP)")
@@ -171,9 +178,9 @@ def entropy(results: Results) -> Figure | None:
     unfinished = {name_without(group, "ent_coef") for group in groups if not group["finished"]}
     for group in groups:
         name = name_without(group, "ent_coef")
-        series.setdefault(name + " (unfinished)" * (name in unfinished), []).append(
-            (group["settings"]["ent_coef"], group)
-        )
+        if name in unfinished:
+            name += " (unfinished)"
+        series.setdefault(name, []).append((group["settings"]["ent_coef"], group))
     return curves(series, "entropy coefficient", perfect_score(results))
 
 
@@ -204,7 +211,8 @@ def write_all(
     results: Results, out: Path, suffix: str = "png", only: Sequence[str] = (), look: Look = PLAIN
 ) -> list[Path]:
     """Write the tables, and the figures that these results allow. Returns the figures' paths."""
-    tables, figures = make_tables(results), draw(results, only, look)
+    tables = make_tables(results)
+    figures = draw(results, only, look)
     out.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         write_table(table, out / name)
@@ -220,9 +228,8 @@ def panels(evaluations: Sequence[Results]) -> Figure:
     widths, heights = np.transpose([alone.get_size_inches() for alone in map(blocks, evaluations) if alone])
     widths += max(heights) - heights + 0.6  # Each square grows to the figure's height, and must not crowd the next.
     figure = Figure((sum(widths), max(heights)), layout="constrained")
-    for results, panel in zip(
-        evaluations, figure.subfigures(1, len(widths), False, width_ratios=widths)[0], strict=True
-    ):
+    (row,) = figure.subfigures(1, len(widths), squeeze=False, width_ratios=widths)
+    for results, panel in zip(evaluations, row, strict=True):
         blocks(results, panel)
     return PLAIN.apply(figure)
 
@@ -238,7 +245,11 @@ def load(path: Path, side_by_side: bool) -> Results:
     if path.is_dir() and not results_file(path).exists() and any(path.rglob("metrics.jsonl")):
         return unplayed(path)
     with reading(path) as results:
-        make_tables(results), perfect_score(results), [policy["args"] for policy in results["policies"]]  # is it whole?
+        # A file that is not whole fails here, where the failure is blamed on it.
+        make_tables(results)
+        perfect_score(results)
+        if not all("args" in policy for policy in results["policies"]):
+            raise KeyError("args")
         if not all_pairs_met(results) and side_by_side:
             players = results["game"]["num_players"]
             cause = "omit --within-groups" if players == 2 else f"it has {players} players"
@@ -250,7 +261,8 @@ def main() -> None:
     args = tyro.cli(Args)
     if args.figures and (args.beside or args.curves):
         raise Refusal("--beside draws only figure4, and --curves only the learning curves: drop --figures")
-    out, look = args.out or results_file(args.results).parent, Look(args.title, args.color_range)
+    out = args.out or results_file(args.results).parent
+    look = Look(args.title, args.color_range)
     with as_script(), matplotlib.rc_context(STYLE):
         loaded = [load(path, bool(args.beside) and not args.curves) for path in (args.results, *args.beside)]
         evaluations = arranged(loaded, args.order, args.rename)

@@ -1,5 +1,6 @@
 """What the figures have in common."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,9 +23,10 @@ def inches(text: str, size: float = 9) -> float:
 def add_legend(figure: Figure, entries: Sequence[tuple[Line2D, str]]) -> None:
     """Below the axes, in a figure made taller for it."""
     # Matplotlib hides a label that begins with an underscore, so a space goes first.
-    labels, (width, height) = [textwrap.fill(f" {label}", 80) for _, label in entries], figure.get_size_inches()
+    labels = [textwrap.fill(f" {label}", 80) for _, label in entries]
+    width, height = figure.get_size_inches()
     columns = max(int(width / (max(map(inches, labels)) + 0.7)), 1)
-    rows = -(-len(labels) // columns) * max(label.count("\n") + 1 for label in labels)
+    rows = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
     figure.set_size_inches(width, height + 1.15 * LINE * rows)
     figure.legend([line for line, _ in entries], labels, loc="outside lower center", ncols=columns, frameon=False)
 

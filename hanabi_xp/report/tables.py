@@ -26,11 +26,14 @@ class Table(NamedTuple):
 NAME = Column("", "{}", ("name",))
 SCORES = [Column(kind.upper(), "{:.2f} ± {:.2f}", (f"{kind}_mean", f"{kind}_std")) for kind in ("sp", "xp")]
 SETTINGS = [Column("Entropy", "{:g}", ("ent_coef",)), Column("GAE", "{:g}", ("gae_lambda",))]
+SEEDS = Column("Seeds", "{}", ("sp_n",))
+GAP = Column("SP - XP", "{:.2f}", ("gap_mean",))
+GAP_INTERVAL = Column("SP - XP, 95%", "[{:.2f}, {:.2f}]", ("gap_low", "gap_high"))
 DETAILS = [
-    Column("Seeds", "{}", ("sp_n",)),
+    SEEDS,
     Column("XP, 95%", "[{:.2f}, {:.2f}]", ("xp_low", "xp_high")),
-    Column("SP - XP", "{:.2f}", ("gap_mean",)),
-    Column("SP - XP, 95%", "[{:.2f}, {:.2f}]", ("gap_low", "gap_high")),
+    GAP,
+    GAP_INTERVAL,
     Column("Perfect SP / XP", "{:.0%} / {:.0%}", ("sp_perfect", "xp_perfect")),
     Column("Bombed SP / XP", "{:.0%} / {:.0%}", ("sp_bombed", "xp_bombed")),
     Column("XP, disjoint seeds", "{:.2f} ± {:.2f}", ("disjoint_mean", "disjoint_sem")),
@@ -42,9 +45,12 @@ LATEX |= {char: "\\" + char for char in "&%$#_{}"}
 
 
 def marked(group: Group, name: str | None = None) -> str:
-    mixed = len(group.get("sources", [])) > 1
-    unfinished = not (group.get("finished", True) or group.get("snapshot"))
-    return (name or group["name"]) + " (mixed sources)" * mixed + " (unfinished)" * unfinished
+    name = name or group["name"]
+    if len(group.get("sources", [])) > 1:
+        name += " (mixed sources)"
+    if not group.get("finished", True) and not group.get("snapshot"):
+        name += " (unfinished)"
+    return name
 
 
 def name_without(group: Group, *settings: str) -> str:
@@ -89,26 +95,30 @@ def make_tables(results: Results) -> dict[str, Table]:
         named = len({row["name"] for row in rows}) > 1 or any(marked(group) != group["name"] for group in groups)
         if not results.get("ordered"):
             rows.sort(key=lambda row: (row["name"].partition(" (")[0], row["ent_coef"], row["gae_lambda"]))
-        tables["table2"] = Table([NAME] * named + SETTINGS + SCORES, rows)
+        tables["table2"] = Table([NAME, *SETTINGS, *SCORES] if named else [*SETTINGS, *SCORES], rows)
     return tables
 
 
 def sweep_table(evaluations: Sequence[Results], published: dict[str, Sequence[float]]) -> Table:
     """All the groups of several evaluations. `published` has the paper's SP, ±, XP and ± by a policy's path."""
-    rows, fields = [], [name for column in PUBLISHED for name in column.fields]
+    rows = []
+    fields = [name for column in PUBLISHED for name in column.fields]
     for results in evaluations:
         groups = [group for group in results["groups"] if not group["snapshot"]]
         for group, row in zip(groups, make_tables(results)["table1"].rows, strict=True):
             paper = published.get(results["policies"][group["policies"][0]]["path"], ())
             rows.append(row | dict(zip(fields, paper, strict=False)))
-    return Table([NAME, DETAILS[0], *SCORES, *DETAILS[2:4], *PUBLISHED * bool(published)], rows)
+    columns = [NAME, SEEDS, *SCORES, GAP, GAP_INTERVAL]
+    if published:
+        columns += PUBLISHED
+    return Table(columns, rows)
 
 
 def alpha_table(rows: Sequence[Row]) -> Table:
     """Of the rows of alpha.json."""
     means = [Column(title, "{:.2f}", (name,)) for title, name in [("SP", "sp"), ("XP", "xp"), ("SP - XP", "gap")]]
-    rows = [row | dict(zip(DETAILS[3].fields, row["gap_ci95"] or (), strict=False)) for row in rows]
-    return Table([SETTINGS[0], *means, DETAILS[3], Column("", "{}", ("verdict",))], rows)
+    rows = [row | dict(zip(GAP_INTERVAL.fields, row["gap_ci95"] or (), strict=False)) for row in rows]
+    return Table([SETTINGS[0], *means, GAP_INTERVAL, Column("", "{}", ("verdict",))], rows)
 
 
 def cells(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
@@ -116,7 +126,9 @@ def cells(table: Table, escape: Callable[[str], str] = str) -> list[list[str]]:
         values = [row.get(name) for name in column.fields]
         if values[0] is None:
             return "n/a"
-        return column.layout.split(" / ")[0].format(values[0]) if None in values else column.layout.format(*values)
+        if None in values:  # It has SP and no XP.
+            return column.layout.split(" / ")[0].format(values[0])
+        return column.layout.format(*values)
 
     lines = [[column.title for column in table.columns], *([cell(c, row) for c in table.columns] for row in table.rows)]
     return [[escape(text) for text in line] for line in lines]
@@ -134,9 +146,8 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    head, *body = (
-        " & ".join(line) + r" \\" for line in cells(table, lambda text: text.translate(str.maketrans(LATEX)))
-    )
+    lines = cells(table, lambda text: text.translate(str.maketrans(LATEX)))
+    head, *body = (" & ".join(line) + r" \\" for line in lines)
     return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}", head, r"\hline", *body, "\\end{tabular}\n"])
 
 
@@ -149,7 +160,8 @@ def as_csv(table: Table) -> str:
     names, rows = values(table)
     # A spreadsheet would run a name that begins like a formula.
     rows = [[f"'{x}" if isinstance(x, str) and x.lstrip()[:1] in "=+-@" else x for x in row] for row in rows]
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([names, *rows])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([names, *rows])
     return text.getvalue()
 
 

@@ -25,12 +25,16 @@ from hanabi_xp.sweep.experiments import Setting
 from hanabi_xp.sweep.flags import Command as Command
 from hanabi_xp.sweep.flags import FindAlpha, Grid, Status, Sweep, parse, settings_of
 from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, noted, status
+from hanabi_xp.training.machine import takes_days_on_a_cpu
 
 
 def as_flags(values: dict[str, object]) -> list[str]:
     flags = []
     for name, value in values.items():
-        flags += [f"{flag(name)}={value}"] if value in ("True", "False") else [flag(name), *str(value).split()]
+        if value in ("True", "False"):
+            flags.append(f"{flag(name)}={value}")
+        else:
+            flags += [flag(name), *str(value).split()]
     return flags
 
 
@@ -38,13 +42,16 @@ def plan(settings: Sequence[Setting], extra: list[str], root: Path) -> tuple[lis
     """-> (the runs, the paper's scores for the folders of those whose settings are the paper's)"""
     given = {re.sub(r"^--(no.)?|=.*", "", word).replace("-", "_") for word in extra if word.startswith("--")}
     swept = {name for setting in settings for name in setting.flags}
-    for name in sorted((given | swept) & {"seed", "run_dir"} | given & swept):
+    reserved = (given | swept) & {"seed", "run_dir"}
+    if clashing := reserved | (given & swept):
+        name = min(clashing)
         instead = {"seed": "grid takes --seeds", "run_dir": "use --runs"}.get(name, "drop it, or use grid")
         raise Refusal(f"this sweep sets {flag(name)} itself: {instead}")
     runs: dict[Path, Run] = {}
     published: dict[Path, Sequence[float]] = {}
     for setting in settings:
-        script, own = find_script(Path(setting.script)), as_flags(setting.flags)
+        script = find_script(Path(setting.script))
+        own = as_flags(setting.flags)
         for seed in setting.seeds:
             run = Run(script, [*own, *extra, "--seed", str(seed)], root)
             if runs.setdefault(run.folder, run).script != script:
@@ -96,7 +103,9 @@ def train_on_slurm(runs: Sequence[Run], options: Sweep, curves: Sequence[Curve] 
 def eval_command(runs: Sequence[Run], paths: Sequence[Path], out: Path, options: Sweep) -> list[str]:
     command = [sys.executable, str(HERE / "xp_eval.py"), *map(str, paths), "--out", str(out)]
     command += ["--num-games", str(options.num_games), *(f"--script={x}" for x in sorted({r.script for r in runs}))]
-    return command + [f"--max-seatings={options.max_seatings}"] * bool(options.max_seatings)
+    if options.max_seatings:
+        command.append(f"--max-seatings={options.max_seatings}")
+    return command
 
 
 def train(missing: Sequence[Run], parts: dict[Path, list[Run]], options: Sweep) -> None:
@@ -122,14 +131,19 @@ def train(missing: Sequence[Run], parts: dict[Path, list[Run]], options: Sweep) 
 
 def evaluate(runs: Sequence[Run], out: Path, within_groups: bool, options: Sweep) -> Results:
     """In a process of its own, so that this one never takes a GPU."""
-    command = eval_command(runs, [run.folder for run in runs], out, options) + ["--within-groups"] * within_groups
+    command = eval_command(runs, [run.folder for run in runs], out, options)
+    if within_groups:
+        command.append("--within-groups")
     wanted = [run for run in runs if run.args.num_snapshots]
     if lacking := [run for run in wanted if not any(run.folder.glob("snapshots/*.safetensors"))]:
         note(f"{len(lacking)} runs finished with no snapshots. For their curves, train them again with another --runs")
-    command += ["--snapshots"] * (len(lacking) < len(wanted))
-    if (args := runs[0].args).track:
+    if len(lacking) < len(wanted):
+        command.append("--snapshots")
+    args = runs[0].args
+    if args.track:
         command += ["--track", f"--wandb-project-name={args.wandb_project_name}"]
-        command += [f"--wandb-entity={args.wandb_entity}"] * bool(args.wandb_entity)
+        if args.wandb_entity:
+            command.append(f"--wandb-entity={args.wandb_entity}")
     print(f"Evaluating {len(runs)} runs into {out}.", flush=True)
     if options.cluster.slurm:
         out.mkdir(parents=True, exist_ok=True)
@@ -148,10 +162,14 @@ def split(name: str, runs: Sequence[Run], out: Path) -> dict[Path, list[Run]]:
     """The runs of each evaluation, by its folder: one for each game, and in Figure 4 for each panel."""
     parts: dict[tuple[str, str], list[Run]] = {}
     for run in runs:
-        parts.setdefault((json.dumps(run.meta["game"]), run.meta["script"] * (name == "figure4")), []).append(run)
-    labels = [script or f"{part[0].args.num_players}p" for (_, script), part in parts.items()]
-    labels = labels if len(set(labels)) == len(labels) else [f"game{index + 1}" for index in range(len(labels))]
-    return {out / label if len(parts) > 1 else out: part for label, part in zip(labels, parts.values(), strict=True)}
+        panel = run.meta["script"] if name == "figure4" else ""
+        parts.setdefault((json.dumps(run.meta["game"]), panel), []).append(run)
+    if len(parts) == 1:
+        return {out: list(runs)}
+    labels = [panel or f"{part[0].args.num_players}p" for (_, panel), part in parts.items()]
+    if len(set(labels)) < len(labels):
+        labels = [f"game{index + 1}" for index in range(len(labels))]
+    return {out / label: part for label, part in zip(labels, parts.values(), strict=True)}
 
 
 def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
@@ -190,7 +208,8 @@ def sweep(name: str, options: Sweep, extra: list[str]) -> None:
     runs, published = plan(settings_of(name, options), extra, options.runs)
     if isinstance(options, FindAlpha) and len(set(options.seeds)) < runs[0].args.num_players:
         raise Refusal(f"cross-play needs as many --seeds as players ({runs[0].args.num_players})")
-    missing, out = [run for run in runs if not run.finished()], options.out or Path("results", name)
+    missing = [run for run in runs if not run.finished()]
+    out = options.out or Path("results", name)
     if options.dry_run:
         sys.stdout.writelines(shlex.join(run.command) + "\n" for run in missing)
         return
@@ -199,10 +218,11 @@ def sweep(name: str, options: Sweep, extra: list[str]) -> None:
     print(f"{len(runs)} runs in {options.runs}, of which {len(missing)} are still to train.", flush=True)
     for run in runs:
         record = noted(run.folder)  # It may have failed once and been finished by hand, or its note be damaged.
-        if run not in missing and (record.get("code") or not record and (run.folder / "sweep.json").exists()):
+        is_damaged = not record and (run.folder / "sweep.json").exists()
+        if run not in missing and (record.get("code") or is_damaged):
             run.note()
-    work = sum(run.args.total_timesteps * (run.args.hidden_size + 64) ** 2 for run in missing)
-    if work > 5e13 and not options.cluster.slurm and not local.visible_gpus():  # the trainers' own rule of thumb
+    on_this_cpu = not options.cluster.slurm and not local.visible_gpus()
+    if on_this_cpu and takes_days_on_a_cpu(run.args for run in missing):
         note("This will take days or more on a CPU. Use GPUs, or try --preset laptop.", "")
     if missing:
         train(missing, split(name, runs, out), options)

@@ -35,9 +35,13 @@ class Curve:
     """Of runs that are evaluated together, into `out`. `start(snapshots, folder)` begins an evaluation."""
 
     def __init__(self, runs: Sequence[Run], out: Path, start: Callable[[list[Path], Path], Evaluation]) -> None:
-        self.runs, self.out, self.start, self.folder = runs, out, start, out / "curve"
+        self.runs = runs
+        self.out = out
+        self.start = start
+        self.folder = out / "curve"
         self.running: Evaluation | None = None
-        self.seen, self.printed = list[Path](), set[str]()
+        self.seen = list[Path]()
+        self.printed = set[str]()
 
     def busy(self) -> bool:
         """If an evaluation has ended, report it. A failure stops no run, and the last evaluation makes it good."""
@@ -52,16 +56,21 @@ class Curve:
         return self.running is not None
 
     def tick(self) -> None:
-        if not self.busy() and (files := complete_snapshots(self.runs)) != self.seen and files:
+        if self.busy():
+            return
+        files = complete_snapshots(self.runs)
+        if files and files != self.seen:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not (cache := self.folder / "cache.jsonl").is_symlink():  # The last evaluation plays none of this again.
                 cache.unlink(missing_ok=True)
                 cache.symlink_to("../cache.jsonl")
-            self.seen, self.running = files, self.start(files, self.folder)
+            self.seen = files
+            self.running = self.start(files, self.folder)
 
     def show(self, results: Results) -> None:
         for group in results["groups"]:
-            if (key := digest([group["settings"], group["script"], snapshot_step(results, group)])) not in self.printed:
+            key = digest([group["settings"], group["script"], snapshot_step(results, group)])
+            if key not in self.printed:
                 self.printed.add(key)
                 scores = ", ".join(f"{kind} {x:.2f}" for kind, x in means(group).items())
                 note(f"{name_without(group)} at step {snapshot_step(results, group):,}: {scores}", "")
@@ -69,21 +78,23 @@ class Curve:
 
 def publish(results: Results, runs: Sequence[Run], out: Path) -> None:
     """With --track, a wandb run for each setting, in its seeds' group, gets the steps that it has not had yet."""
-    if not (args := runs[0].args).track:
+    args = runs[0].args
+    if not args.track:
         return
     import wandb
 
     out = out.resolve()  # wandb's process may have begun in another working folder.
-    points, path = defaultdict[tuple[Path, ...], dict[int, Group]](dict), out / "curve" / "wandb.json"
+    points = defaultdict[tuple[Path, ...], dict[int, Group]](dict)
+    path = out / "curve" / "wandb.json"
     for group in results["groups"]:
         if step := snapshot_step(results, group):
-            points[tuple(Path(results["policies"][index]["path"]).parents[1] for index in group["policies"])][step] = (
-                group
-            )
+            folders = tuple(Path(results["policies"][index]["path"]).parents[1] for index in group["policies"])
+            points[folders][step] = group
     sent = json.loads(path.read_bytes()) if path.exists() else {}
     for folders, groups in points.items():
         seeds = [run for run in runs if run.folder in folders]
-        name, config = seeds[0].meta["group"], seeds[0].meta["settings"] | {"seeds": [run.args.seed for run in seeds]}
+        name = seeds[0].meta["group"]
+        config = seeds[0].meta["settings"] | {"seeds": [run.args.seed for run in seeds]}
         key = digest([name, config, results["num_games"], args.wandb_entity, args.wandb_project_name])
         record = sent.setdefault(key, dict(id=uuid.uuid4().hex[:12], steps=[]))
         if not (fresh := sorted(groups.keys() - set(record["steps"]))):

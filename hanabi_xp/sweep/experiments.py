@@ -16,7 +16,15 @@ class Setting(NamedTuple):
     published: tuple[float, float, float, float] | None = None  # the paper's SP, its ±, XP and its ±
 
 
-FF, LSTM, PP = "ippo_ff", "ippo_lstm", "mappo_pp_lstm"
+FF = "ippo_ff"
+LSTM = "ippo_lstm"
+PP = "mappo_pp_lstm"
+LEARNERS = {  # the paper's four, each as its script and flags
+    "ff": (FF, []),
+    "lstm": (LSTM, []),
+    "local": (PP, ["--critic", "local"]),
+    "central": (PP, ["--critic", "central"]),
+}
 FRESH = (5, 6, 7, 8)  # Section 4.2.2: not the seeds on which Figure 4 chose the coefficient.
 
 TABLE1 = [
@@ -70,7 +78,8 @@ def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> l
     axes: dict[str, list[str]] = {}
     for text in over:
         name, _, listed = text.partition("=")
-        name, values = name.strip().replace("-", "_"), [value.strip() for value in listed.split(",")]
+        name = name.strip().replace("-", "_")
+        values = [value.strip() for value in listed.split(",")]
         if not name or not all(values) or name in axes:
             raise Refusal(f"--over {text}: name each flag once, with its values, as in --over ent-coef=0.01,0.05")
         if re.search(r"(^|,)(0|[1-9]\d*),0\d", ",".join(values)) or values.count("0") > 1:
@@ -82,15 +91,19 @@ def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> l
 
 def choose_alpha(groups: Sequence[Group], tolerance: float, min_sp: float) -> dict[str, Any]:
     """The lowest coefficient at which XP meets SP. One that has stopped learning has no gap, and is no answer."""
-    best, rows = max(group["sp"]["mean"] for group in groups), []
+    best = max(group["sp"]["mean"] for group in groups)
+    rows = []
     for group in sorted(groups, key=lambda group: group["settings"]["ent_coef"]):
-        sp, gap = group["sp"]["mean"], group["gap"] or Summary()
+        sp = group["sp"]["mean"]
+        gap = group["gap"] or Summary()
         if not gap:
             verdict = "too few seeds"
         elif gap["mean"] > tolerance:
             verdict = "gap"
+        elif sp >= min_sp * best and sp > 0:
+            verdict = "meets"
         else:
-            verdict = "meets" if sp >= min_sp * best and sp > 0 else "no gap, but SP has collapsed"
+            verdict = "no gap, but SP has collapsed"
         row = dict[str, object](ent_coef=group["settings"]["ent_coef"], sp=sp, xp=group["xp"] and group["xp"]["mean"])
         rows.append(row | dict(gap=gap.get("mean"), gap_ci95=gap.get("ci95"), verdict=verdict))
     chosen = next((row["ent_coef"] for row in rows if row["verdict"] == "meets"), None)

@@ -92,7 +92,9 @@ Command: Any = (
 
 def parse(argv: list[str]) -> tuple[Sweep | Status, list[str]]:
     """-> (the sweep's own flags, the trainers')"""
-    if argv[:1] == ["grid"] and not {"-h", "--help"} & set(argv) and "".join(argv[1:2])[:1] in ("", "-"):
+    wants_help = "-h" in argv or "--help" in argv
+    names_a_script = len(argv) > 1 and argv[1] and not argv[1].startswith("-")
+    if argv[:1] == ["grid"] and not names_a_script and not wants_help:
         raise Refusal("grid needs a trainer before any flag, as in: grid ippo_ff.py --over ent-coef=0.01,0.05")
     return tyro.cli(Command, args=argv, description=__doc__, return_unknown_args=True)
 

@@ -85,7 +85,8 @@ def children() -> Iterator[list[subprocess.Popen[bytes]]]:
 
 
 def train(runs: Sequence[Run], jobs: int | None, tick: Callable[[], None]) -> None:
-    slots, waiting = make_slots(jobs), list(runs)
+    slots = make_slots(jobs)
+    waiting = list(runs)
     busy: dict[int, tuple[Run, subprocess.Popen[bytes]]] = {}
     for run in runs:
         run.note()

@@ -17,6 +17,9 @@ from hanabi_xp.checkpoint import read_meta, write_json
 from hanabi_xp.errors import Refusal
 from hanabi_xp.source import SCRIPTS, run_source
 from hanabi_xp.sweep.slurm import STOPPED, queue
+from hanabi_xp.training import Flags, parse_flags
+from hanabi_xp.training.folder import status as folder_status
+from hanabi_xp.training.identity import describe
 
 HERE = SCRIPTS
 
@@ -35,7 +38,7 @@ class Record(Facts, total=False):
 
 @dataclass
 class Run:
-    """A trainer's command. The trainer's own code reads the flags, names the folder and says whether it is finished."""
+    """A trainer's command. Its flags are read, and its folder named, as that trainer would."""
 
     script: Path
     flags: list[str]
@@ -44,8 +47,12 @@ class Run:
     def __post_init__(self) -> None:
         try:
             self.trainer = run_source(self.script.read_text(encoding="utf-8-sig"), self.script)
-            self.args = self.trainer.parse_args(self.flags)
-            self.meta = self.trainer.describe(self.args)
+            if issubclass(self.trainer.Args, Flags):
+                self.args = parse_flags(self.trainer.Args, self.flags)
+                self.meta = describe(self.args)
+            else:  # a copy of a release whose trainers did this themselves
+                self.args = self.trainer.parse_args(self.flags)
+                self.meta = self.trainer.describe(self.args)
         except Exception as error:  # whatever the user's code raises
             raise Refusal.of(f"{self.script} is not a working copy of a trainer", error) from None
         self.folder = self.root / self.meta["group"] / f"seed{self.args.seed}"
@@ -54,11 +61,9 @@ class Run:
 
     def finished(self) -> bool:
         try:
-            with contextlib.redirect_stdout(None):
-                self.trainer.last_save(self.folder, self.args, self.meta)
-        except SystemExit as end:  # If this is a refusal, the run will be started, fail, and be reported.
-            return not end.code
-        return False
+            return folder_status(self.folder, self.args, self.meta).finished
+        except Refusal:  # The run will be started, be refused, and be reported.
+            return False
 
     def note(self, **facts: Unpack[Facts]) -> None:
         """Tell `status`, and other sweeps, that the run is planned, and its Slurm `job` or its exit `code`."""
@@ -110,7 +115,9 @@ def progress(folder: Path) -> tuple[int, float | None]:
     for line in last_lines(folder / "metrics.jsonl", 20):
         with contextlib.suppress(ValueError):  # half written
             rows.append(json.loads(line))
-    return (rows[-1]["global_step"], statistics.median(row["charts/SPS"] for row in rows)) if rows else (0, None)
+    if not rows:
+        return 0, None
+    return rows[-1]["global_step"], statistics.median(row["charts/SPS"] for row in rows)
 
 
 def state_of(folder: Path, jobs: dict[str, str] | None) -> str:
@@ -133,13 +140,16 @@ def state_of(folder: Path, jobs: dict[str, str] | None) -> str:
 def status(folders: Sequence[Path]) -> tuple[list[str], str]:
     """-> (a line for each run, one for all). A run that has not begun gets the speed of the most alike."""
     jobs = queue() if any("job" in noted(folder) for folder in folders) else {}
-    states, seen = [state_of(folder, jobs) for folder in folders], [progress(folder) for folder in folders]
+    states = [state_of(folder, jobs) for folder in folders]
+    seen = [progress(folder) for folder in folders]
     known = [(folder, speed) for folder, (_, speed) in zip(folders, seen, strict=True) if speed]
     scripts = {folder: noted(folder).get("command", ["", ""])[1] for folder in folders}
     speeds = {key: speed for folder, speed in known for key in (folder.parent, scripts[folder], None)}
-    lines, work = [], [0.0]
+    lines = []
+    work = [0.0]
     for folder, state, (step, speed) in zip(folders, states, seen, strict=True):
-        total, remark = noted(folder).get("total"), ""
+        total = noted(folder).get("total")
+        remark = ""
         speed = speed or speeds.get(folder.parent) or speeds.get(scripts[folder]) or speeds.get(None)
         if state == "failed":
             remark = f"see {folder / 'train.log'}"
@@ -152,5 +162,6 @@ def status(folders: Sequence[Path]) -> tuple[list[str], str]:
         lines.append(f"{state:8}{share:>5}  {folder}  {remark}".rstrip())
     summary = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
     if "running" in states and any(work):
-        summary += f"; about {tqdm.format_interval(max(*work, sum(work) / states.count('running')))} left"
+        seconds = max(*work, sum(work) / states.count("running"))
+        summary += f"; about {tqdm.format_interval(seconds)} left"
     return lines, summary

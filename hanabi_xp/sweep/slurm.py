@@ -19,11 +19,12 @@ import submitit
 
 from hanabi_xp.errors import Refusal, flag
 from hanabi_xp.source import SCRIPTS
+from hanabi_xp.training.signals import SIGNALS
 
 # The exit codes of a trainer that was asked to stop, after its first update or before it.
-SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU
 STOPPED = [code for number in SIGNALS for code in (128 + number, -number)]
-POLL_SECONDS, RETRY_SECONDS = 10, 2
+POLL_SECONDS = 10
+RETRY_SECONDS = 2
 # Each of our options, with the other ways to ask for the same thing. sbatch refuses most pairs.
 RIVALS = {
     "mem": "mem_per_cpu|mem_per_gpu",
@@ -73,8 +74,12 @@ def queue() -> dict[str, str] | None:
 
 def patient_queue(tries: int = 5) -> dict[str, str] | None:
     """A busy controller fails to answer now and then."""
-    while (jobs := queue()) is None and (tries := tries - 1) and shutil.which("squeue"):
+    jobs = queue()
+    for _ in range(tries - 1):
+        if jobs is not None or not shutil.which("squeue"):
+            break
         time.sleep(RETRY_SECONDS)
+        jobs = queue()
     return jobs
 
 
@@ -108,7 +113,11 @@ class Job(submitit.helpers.Checkpointable):
             # A job that is cancelled, or that Slurm itself has queued again, is no longer RUNNING. If Slurm will not
             # say, its warning of the time limit is enough.
             jobs = patient_queue(10)
-            if signal.SIGUSR2 in heard if jobs is None else jobs.get(submitit.JobEnvironment().job_id) == "RUNNING":
+            if jobs is None:
+                should_requeue = signal.SIGUSR2 in heard
+            else:
+                should_requeue = jobs.get(submitit.JobEnvironment().job_id) == "RUNNING"
+            if should_requeue:
                 requeue(signal.SIGUSR2)
         return process.returncode
 
@@ -154,7 +163,9 @@ def submit(
 def exit_code(job: submitit.Job[int]) -> int:
     """Of the command of a job that has left the queue; 1 if the job did not see it end."""
     path = job.paths.result_pickle
-    outcome, code = submitit.core.utils.pickle_load(path) if path.exists() else ("lost", 1)
+    if not path.exists():
+        return 1
+    outcome, code = submitit.core.utils.pickle_load(path)
     return code if outcome == "success" else 1
 
 
@@ -162,13 +173,17 @@ class Submitted:
     """One command, to be polled like a process. Slurm is asked no more often than when waiting."""
 
     def __init__(self, cluster: Cluster, root: Path, command: Sequence[str], log: Path) -> None:
-        (self.job,), self.asked_at = submit(cluster, root, [(command, log)], None), time.monotonic()
+        (self.job,) = submit(cluster, root, [(command, log)], None)
+        self.asked_at = time.monotonic()
 
     def poll(self) -> int | None:
         if time.monotonic() - self.asked_at < POLL_SECONDS:
             return None
-        jobs, self.asked_at = queue(), time.monotonic()
-        return None if jobs is None or self.job.job_id in jobs else exit_code(self.job)
+        jobs = queue()
+        self.asked_at = time.monotonic()
+        if jobs is None or self.job.job_id in jobs:
+            return None
+        return exit_code(self.job)
 
 
 def wait(ours: Collection[str], others: Collection[str] = (), tick: Callable[[], None] = lambda: None) -> None:

@@ -7,7 +7,9 @@ from tests.helpers import BOT, assert_refusal
 
 def test_a_known_clash_is_measured_and_put_in_words(inspect, evaluate, coder, tmp_path):
     """To one, red means the oldest card, and to the other the newest. The third is a copy of the first."""
-    oldest, newest, copy = coder("color", 0), coder("color", 4), tmp_path / "copy.py"
+    oldest = coder("color", 0)
+    newest = coder("color", 4)
+    copy = tmp_path / "copy.py"
     copy.write_text(oldest.read_text())
     clash, same, _ = inspect("compare", oldest, newest, copy)["pairs"]
     assert (same["policies"], same["disagreement"], same["gap"], same["lives_lost"]) == ([0, 2], 0, 0, 0)

@@ -23,7 +23,9 @@ GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players"
 
 @pytest.mark.parametrize("game", ["mini", "tiny", "2", "5", *slow("3", "4")])
 def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
-    env, rng, count = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game])), np.random.default_rng(0), 6
+    env = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game]))
+    rng = np.random.default_rng(0)
+    count = 6
     orders = rng.choice(list(permutations(range(env.num_colors)))[1:], count)
     features, moves = (np.array(part) for part in zip(*(relabelling(env, order) for order in orders), strict=True))
     decks = np.array([rng.permutation(np.array(env.get_full_deck())) for _ in orders])
@@ -36,7 +38,9 @@ def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
         games, _, done = ippo_ff.step_games(env, games, actions, None)
         return games, ippo_ff.legal_moves(env, games.state), done
 
-    actions, alive, moved = np.full(count, env.hand_size), np.ones(count, bool), np.zeros(env.obs_size, bool)
+    actions = np.full(count, env.hand_size)
+    alive = np.ones(count, bool)
+    moved = np.zeros(env.obs_size, bool)
     while alive.any():
         games, legal, done = jax.device_get(step(games, np.append(moves[np.arange(count), actions], actions)))
         alive &= ~done[:count]
@@ -94,7 +98,8 @@ def test_the_meter_is_drawn_against_each_seeds_gap(inspect, run, tmp_path):
 def test_conventions_show_the_reply_to_each_move(inspect, partner, tmp_path):
     # The first seat hints a rank, and the second plays its newest card.
     found = inspect("conventions", partner("jnp.where(turn % 2, move == 9, (move >= 15) + 0.5 * (move == 0))"))
-    counts, names = np.array(found["policies"][0]["counts"]), found["moves"]
+    counts = np.array(found["policies"][0]["counts"])
+    names = found["moves"]
     hints = [names.index(f"hint {rank}") for rank in range(1, 6)]
     assert counts[hints].sum() == counts[hints, names.index("play newest")].sum() >= 150
     assert not counts[names.index("hint red")].any() and (tmp_path / "out" / "conventions.png").stat().st_size > 10_000
@@ -102,14 +107,17 @@ def test_conventions_show_the_reply_to_each_move(inspect, partner, tmp_path):
 
 def replay_in_openspiel(game):
     players = len(game["players"])
-    state, size = pyspiel.load_game("hanabi", {"players": players}).new_initial_state(), 5 if players < 4 else 4
-    hands, deck = [[] for _ in range(players)], iter(enumerate(game["deck"]))
+    state = pyspiel.load_game("hanabi", {"players": players}).new_initial_state()
+    size = 5 if players < 4 else 4
+    hands = [[] for _ in range(players)]
+    deck = iter(enumerate(game["deck"]))
     for turn, action in enumerate(game["actions"]):
         while state.is_chance_node():
             place, card = next(deck)
             next(hand for hand in hands if len(hand) < size).append(place)
             state.apply_action(5 * card["suitIndex"] + card["rank"] - 1)
-        hand, offset = hands[turn % players], (action["target"] - turn) % players
+        hand = hands[turn % players]
+        offset = (action["target"] - turn) % players
         if action["type"] < 2:
             wanted = f"({['Play', 'Discard'][action['type']]} {hand.index(action['target'])})"
             hand.remove(action["target"])
@@ -144,9 +152,12 @@ def test_the_worst_games_come_first_and_are_those_that_xp_eval_scores(inspect, p
 
 
 def test_the_board_and_what_it_says_that_players_know_are_jaxmarls():
-    policy, boards = hanabi_xp.load_policy(BOT), []
-    env, numbers = policy.env, np.arange(50)
-    recorder, seats = Recorder(env, numbers), [Loader(env).load(Entry(BOT))] * 2
+    policy = hanabi_xp.load_policy(BOT)
+    boards = []
+    env = policy.env
+    numbers = np.arange(50)
+    recorder = Recorder(env, numbers)
+    seats = [Loader(env).load(Entry(BOT))] * 2
 
     def check(turn, table, logits, action):
         boards.extend(Board(env, deck) for deck in (recorder.read_decks(table) if not turn else ()))

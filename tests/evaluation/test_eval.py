@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections import Counter
 from itertools import permutations
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,7 +14,6 @@ import safetensors.numpy
 
 import ippo_ff
 import xp_eval
-from benchmarks.common import LEARNERS
 from hanabi_xp.evaluation import lineup
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
@@ -23,6 +21,7 @@ from hanabi_xp.evaluation.groups import cross_tables, make_groups, make_seatings
 from tests.evaluation import punctual
 from tests.helpers import (
     DATA,
+    LEARNERS,
     ROOT,
     assert_refusal,
     metrics,
@@ -43,7 +42,8 @@ def means(results):
 
 def write_punctual(folder, seed, turn, logit=1.0):
     initial_carry, apply = punctual.make_policy(None, {})
-    params, obs = {"turn": np.int32(turn), "logit": np.float32(logit)}, np.zeros((4, 2, 69), np.float32)
+    params = {"turn": np.int32(turn), "logit": np.float32(logit)}
+    obs = np.zeros((4, 2, 69), np.float32)
     probe = ippo_ff.probe(apply, params, initial_carry(2), obs, np.ones((4, 2, 11), bool))
     meta = dict(format=1, script="punctual", args={"seed": seed}, settings={}, game=punctual.GAME, step=1)
     ippo_ff.save(
@@ -127,7 +127,8 @@ def test_more_seeds_and_coefficients_compile_nothing_new(evaluate, trained, capl
 
 
 def test_only_missing_seatings_are_played(evaluate, tmp_path, monkeypatch):
-    calls, real = [], xp_play.play
+    calls = []
+    real = xp_play.play
 
     def play(*inputs):
         calls.append(inputs)
@@ -166,7 +167,8 @@ def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, tr
     (row,) = wandb_history(*wandb_records(tmp_path / "out"))
     assert (row["table1._type"], row["steps._type"]) == ("table-file", "image-file")
     (records,) = wandb_records(tmp_path / "out")
-    (started,), group = (record.run for record in records if record.HasField("run")), results["groups"][0]
+    (started,) = (record.run for record in records if record.HasField("run"))
+    group = results["groups"][0]
     assert (
         group["name"] in started.display_name and wandb_items(started.config.update)["policies"] == results["policies"]
     )
@@ -176,14 +178,16 @@ def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, tr
 
 def test_a_run_may_save_again_while_it_is_evaluated(trained, learner_of, tmp_path):
     rewrite(path := shutil.copy(trained("ff") / "policy.safetensors", tmp_path), finished=False)
-    (entry,), weights = xp_policy.find_entries([tmp_path]), read(path)[0]["params/actor/kernel"]
+    (entry,) = xp_policy.find_entries([tmp_path])
+    weights = read(path)[0]["params/actor/kernel"]
     shutil.copy(trained("ff", "--ent-coef", "0.2") / "policy.safetensors", path)
     policy = xp_policy.Loader(learner_of("ff").env).load(entry)
     np.testing.assert_array_equal(policy.params["actor"]["kernel"], weights)
 
 
 def test_a_hacked_copy_needs_its_script_and_an_edited_one_is_refused(evaluate, trained, tmp_path):
-    source, path = (ROOT / "ippo_ff.py").read_text(), shutil.copy(trained("ff") / "policy.safetensors", tmp_path)
+    source = (ROOT / "ippo_ff.py").read_text()
+    path = shutil.copy(trained("ff") / "policy.safetensors", tmp_path)
     tripwire = f"\nPath({str(tmp_path / 'ran')!r}).touch()\n"
     rewrite(path, script="mine", source=source + tripwire)
     assert_refusal(evaluate(path), "mine.py was not found", "--script", "--trust-source")
@@ -201,10 +205,8 @@ def test_a_hacked_copy_needs_its_script_and_an_edited_one_is_refused(evaluate, t
 @pytest.mark.parametrize(("error", "loads"), [(1e-5, True), (3e-3, False)])
 def test_the_probe_allows_for_rounding_and_no_more(trained, learner_of, error, loads):
     (entry,) = xp_policy.find_entries([trained("lstm")])
-    policy, probe = (
-        xp_policy.Loader(learner_of("lstm").env).load(entry),
-        xp_policy.read_checkpoint(entry.path)[1]["probe"],
-    )
+    policy = xp_policy.Loader(learner_of("lstm").env).load(entry)
+    probe = xp_policy.read_checkpoint(entry.path)[1]["probe"]
     assert xp_policy.reproduces(policy, policy.params, probe | {"log_probs": probe["log_probs"] + error}) == loads
 
 
@@ -301,7 +303,8 @@ def test_links_to_runs_are_followed_and_what_is_left_out_is_named(evaluate, tmp_
 def test_an_unreadable_run_is_refused(evaluate, tmp_path, monkeypatch):
     """Root can read any folder, so the system's refusal is put in by hand."""
     (root := tmp_path / "runs").mkdir()
-    locked, scandir = [write_punctual(root / str(seed), seed, seed) for seed in range(2)][1], os.scandir
+    locked = [write_punctual(root / str(seed), seed, seed) for seed in range(2)][1]
+    scandir = os.scandir
 
     def guarded(path):
         if str(path) == str(locked):
@@ -322,7 +325,8 @@ def test_an_unreadable_run_is_refused(evaluate, tmp_path, monkeypatch):
 )
 def test_a_partner_never_gets_anothers_neighbour(evaluate, tmp_path, monkeypatch, name, head, value):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    run, partners = write_punctual(tmp_path / "run", 0, 0), []
+    run = write_punctual(tmp_path / "run", 0, 0)
+    partners = []
     for folder, x in dict(a=1.0, same=1.0, b=2.0).items():
         helper = tmp_path / folder / (name.replace(".", "/") + ".py")
         helper.parent.mkdir(parents=True)
@@ -392,7 +396,8 @@ def test_the_count_comes_first_and_a_sample_says_that_it_is_one(evaluate, tmp_pa
     runs = [write_punctual(tmp_path / str(seed), seed, seed % 5, 1 + seed) for seed in range(20)]
     assert_refusal(evaluate(*runs, *SCRIPT), "1,860,480 seatings", "--max-seatings")
     assert_refusal(evaluate(*runs, *SCRIPT, "--max-seatings", 19), "at least 20")
-    ((group,), printed) = evaluate(*runs, *SCRIPT, "--max-seatings", 60)["groups"], capsys.readouterr()
+    (group,) = evaluate(*runs, *SCRIPT, "--max-seatings", 60)["groups"]
+    printed = capsys.readouterr()
     assert printed.err.startswith("Playing 80 seatings") and "a sample of 60 of 1,860,480" in printed.out
     assert (group["xp"]["n"], group["xp"]["sampled_from"]) == (60, 1860480)
     assert group["xp"]["ci95"][0] < 0.67 < group["xp"]["ci95"][1]  # about 1 - (4/5)^5
@@ -402,13 +407,10 @@ def test_a_huge_batch_is_played_in_pieces():
     assert {len(games) for games in xp_play.batches(10**7, 10**7)} == {20_000}
 
 
-def test_the_time_left_leaves_out_compiling(monkeypatch, capsys):
-    clock = [0.0]
-    monkeypatch.setattr(lineup, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    for (index,) in lineup.progress([(index,) for index in range(100)]):
-        clock[0] += 30 if index < 2 else 1  # Two architectures compile.
-    lines = capsys.readouterr().err.splitlines()
-    assert lines[:3] == ["1 of 100 seatings", "2 of 100 seatings", "13 of 100 seatings, 01:27 left"]
+def test_progress_goes_to_standard_error(capsys):
+    assert list(lineup.progress([(0,), (1,)])) == [(0,), (1,)]
+    printed = capsys.readouterr()
+    assert "2/2" in printed.err and not printed.out
 
 
 @pytest.mark.slow

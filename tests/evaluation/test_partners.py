@@ -38,7 +38,8 @@ def make_policy(env, args):
 
 def test_a_partner_is_told_of_every_games_first_turn_and_its_end(tmp_path):
     (path := tmp_path / "stateful.py").write_text(STATEFUL)
-    env, turns = make_env(common_game([], 2)), []
+    env = make_env(common_game([], 2))
+    turns = []
     seats = [Loader(env).load(Entry(path))] * 2
     play_batch(env, seats, Rules(47), np.arange(50), lambda _, table, *rest: turns.append(np.array(table.alive)))
     lengths, still_open = np.transpose([json.loads(line) for line in path.with_suffix(".log").read_text().splitlines()])
@@ -46,20 +47,24 @@ def test_a_partner_is_told_of_every_games_first_turn_and_its_end(tmp_path):
 
 
 def test_obl_moves_as_jaxmarls_own_agent_does(tmp_path, monkeypatch):
-    env, rng = make_env(common_game([], 2)), np.random.default_rng(0)
+    env = make_env(common_game([], 2))
+    rng = np.random.default_rng(0)
     from jaxmarl.environments.hanabi.pretrained import OBLAgentR2D2
     from jaxmarl.wrappers.baselines import save_params
 
-    agent, obs = OBLAgentR2D2(), np.zeros((1, 658), np.float32)
+    agent = OBLAgentR2D2()
+    obs = np.zeros((1, 658), np.float32)
     shapes = jax.eval_shape(agent.init, jax.random.key(0), agent.initialize_carry(None, (1,)), (obs, obs[:, 125:]))
     weights = jax.tree.map(lambda x: np.float32(rng.normal(0, 2.5 / x.shape[0] ** 0.5, x.shape)), shapes)
     save_params(weights, tmp_path / "obl.safetensors")
     monkeypatch.setenv("OBL_WEIGHTS", str(tmp_path / "obl.safetensors"))
-    carries, moves = [agent.initialize_carry(None, (50,))] * 2, []
+    carries = [agent.initialize_carry(None, (50,))] * 2
+    moves = []
 
     def check(turn, table, logits, action):
         for offset in (1, 0):
-            seat, inputs = (turn + offset) % 2, (table.obs[offset], table.legal[offset])
+            seat = (turn + offset) % 2
+            inputs = (table.obs[offset], table.legal[offset])
             carries[seat], expected = agent.greedy_act(weights, carries[seat], inputs)
         alive = np.array(table.alive)
         np.testing.assert_array_equal(np.array(action)[alive], np.array(expected)[alive])

@@ -51,7 +51,8 @@ def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores():
 
 def test_no_interval_is_drawn_outside_the_possible_scores():
     results = made_up("a", [0.1, 0.01], 3)
-    results["groups"][0]["xp"]["ci95"], results["groups"][1]["xp"]["ci95"] = [20, 31], [-9, 4]
+    results["groups"][0]["xp"]["ci95"] = [20, 31]
+    results["groups"][1]["xp"]["ci95"] = [-9, 4]
     (bars,) = xp_plot.entropy(results).axes[0].collections
     assert np.array(bars.get_segments())[..., 1].tolist() == [[0, 4], [20, 25]]
 
@@ -59,7 +60,8 @@ def test_no_interval_is_drawn_outside_the_possible_scores():
 def test_groups_are_renamed_and_reordered_in_every_table_and_figure(run, tmp_path):
     results = made_up("a", [0.01, 0.2, 0.25], 2)
     (path := tmp_path / "results.json").write_text(text := json.dumps(results))
-    order, rename = ["ent_coef=0.2", "3"], [("1", "Low"), ("a", "FF")]
+    order = ["ent_coef=0.2", "3"]
+    rename = [("1", "Low"), ("a", "FF")]
     assert (
         run(xp_plot, path, "--order", *order, "--rename", *rename[0], "--rename", *rename[1], "--figures", "entropy")
         == 0

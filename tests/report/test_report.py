@@ -61,7 +61,8 @@ def test_the_matrices_show_the_right_numbers_in_the_right_places():
 
 
 def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
-    high, low = made_up("a", [0.1, 0.01], 2), made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
+    high = made_up("a", [0.1, 0.01], 2)
+    low = made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
     left, right = (axes for axes in xp_plot.panels([high, low]).axes if axes.images)
     assert left.images[0].get_clim() == right.images[0].get_clim() == (2, 10)
     assert [text.get_color() for text in left.texts] == ["black", "black", "white", "white"]
@@ -74,7 +75,8 @@ def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_
     files["three"] = json.loads((ROOT / "docs" / "results" / "3p.json").read_text())
     for name, results in files.items():
         (tmp_path / f"{name}.json").write_text(json.dumps(results))
-    first, out = tmp_path / "whole.json", tmp_path / "out"
+    first = tmp_path / "whole.json"
+    out = tmp_path / "out"
     causes = dict(within="--within-groups", three="3 players", broken="not a whole", absent="No such file")
     for name, words in causes.items():
         outcome = run(xp_plot, first, "--beside", tmp_path / f"{name}.json", first, "--out", out)

@@ -52,7 +52,8 @@ def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path
     monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
     monkeypatch.setattr(local, "train", train)
     monkeypatch.setattr(local, "start", evaluate)
-    last, flags = 610 * 8192, "grid ippo_ff.py --preset mini --seeds 1 2 --num-snapshots 2 --num-games 50 --track"
+    last = 610 * 8192
+    flags = "grid ippo_ff.py --preset mini --seeds 1 2 --num-snapshots 2 --num-games 50 --track"
     monkeypatch.setattr(local, "call", lambda command: evaluate(command).poll())
     assert run(xp_sweep, *flags.split()) == 0
     _, *groups = json.loads(Path("results/grid/results.json").read_text())["groups"]

@@ -48,10 +48,8 @@ def submitted(program, tmp_path):
     ],
 )
 def test_the_users_option_replaces_ours(submitted, option, gone):
-    ours, lines = (
-        {"--mem=16G", "--gpus-per-node=1", "--cpus-per-task=4", "--time=1440", "--requeue"},
-        submitted(sbatch=(option,)),
-    )
+    ours = {"--mem=16G", "--gpus-per-node=1", "--cpus-per-task=4", "--time=1440", "--requeue"}
+    lines = submitted(sbatch=(option,))
     assert ours & set(lines) == ours - {gone} and f"--{option.lstrip('-')}" in lines
 
 
@@ -67,7 +65,8 @@ def test_a_job_that_asked_for_a_gpu_fails_without_one(submitted, tmp_path, monke
 
 def job(command, folder):
     """-> (its exit code, how often it asked to be queued again)"""
-    requeues, before = [], signal.getsignal(signal.SIGTERM)
+    requeues = []
+    before = signal.getsignal(signal.SIGTERM)
     signal.signal(signal.SIGUSR2, lambda *_: requeues.append(1))
     try:
         return slurm.Job()(command, folder / "log"), len(requeues)

@@ -62,7 +62,8 @@ def free_port():
 
 @pytest.fixture
 def slurm(tmp_path_factory, monkeypatch):
-    folder, host = tmp_path_factory.mktemp("slurm"), "localhost"
+    folder = tmp_path_factory.mktemp("slurm")
+    host = "localhost"
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, host=host, ports=[free_port(), free_port()]))
     (folder / "key").write_bytes(os.urandom(128))
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))

@@ -16,12 +16,11 @@ import pytest
 
 import xp_eval
 import xp_sweep
-from benchmarks.common import load
 from hanabi_xp.report.tables import as_markdown, sweep_table
 from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
-from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, wait_for
+from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, load, wait_for
 
 TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
 
@@ -66,7 +65,9 @@ def tally(runs, *names):
 
 def test_the_experiments_are_the_papers(planned):
     table1, table2, figure4 = map(planned, ("table1", "table2", "figure4"))
-    lstm, local, central = ("ippo_lstm", None), ("mappo_pp_lstm", "local"), ("mappo_pp_lstm", "central")
+    lstm = ("ippo_lstm", None)
+    local = ("mappo_pp_lstm", "local")
+    central = ("mappo_pp_lstm", "central")
     rows = {(*learner, players, 0.05): 4 for learner in (lstm, local, central) for players in (2, 3)}
     assert tally(table1, "critic", "num_players", "ent_coef") == rows | {(*local, 4, 0.05): 4, (*local, 5, 0.08): 5}
     rows = {("ippo_lstm", alpha, lam): 4 for alpha in (0.01, 0.05, 0.1) for lam in (0, 0.5, 0.8, 0.9, 0.95, 1)}
@@ -163,7 +164,7 @@ def test_each_job_gets_a_gpu_or_a_share_of_the_cores(monkeypatch):
 @pytest.fixture
 def hacked(sweep, tmp_path):
     """A copy of a trainer whose seed 2 fails until it is mended -> (the sweep's flags, the seeds' folders)."""
-    line = "    meta, run, code = describe(args), None, 1\n"
+    line = "    args = parse_flags(Args)\n"
     hack = "    assert args.seed != 2 or Path('mended').exists(), 'a bad node'\n"
     edited("ippo_ff", tmp_path / "mine.py", (line, line + hack), brake(0.2))
     runs, _ = xp_sweep.plan([xp_experiments.Setting("mine.py", {}, (1, 2))], TINY, Path("runs"))
@@ -183,7 +184,8 @@ def states(sweep):
 @pytest.mark.filterwarnings("ignore:os.fork")
 @pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_only_it_is_tried_again(sweep, hacked, evaluating_here, trained):
-    (flags, (first, second)), alone = hacked, trained("ff")
+    flags, (first, second) = hacked
+    alone = trained("ff")
     assert_refusal(sweep(*flags)[0], "1 of 2 runs failed")
     assert str(second / "train.log") in sweep.err and "a bad node" in sweep.err and states(sweep) == ["done", "failed"]
     assert_same_run(first, alone)
@@ -214,7 +216,8 @@ def test_a_finished_sweep_survives_a_damaged_note_and_late_snapshots(sweep, trai
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
-    (flags, (first, _)), _ = hacked, trained("ff")
+    flags, (first, _) = hacked
+    _ = trained("ff")
     Path("slow").touch()
     Path("mended").touch()
     process = subprocess.Popen([sys.executable, ROOT / "xp_sweep.py", *flags, "--seeds", "1", "2"])

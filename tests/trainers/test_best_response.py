@@ -1,13 +1,12 @@
 """The second worked hack, applied to today's trainers."""
 
-import subprocess
 from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
-from tests.helpers import BOT, ROOT, TINY, TRAINERS, assert_refusal, imported, metrics, slow
+from tests.helpers import BOT, ROOT, TINY, TRAINERS, assert_refusal, metrics, patched, slow
 
 # It plays its oldest card on the game's first three turns, and after them its newest.
 COUNTER = """
@@ -21,22 +20,22 @@ def make_policy(env, args):
 
 
 def hacked(script, folder):
-    path = folder / f"{script}_br.py"
-    subprocess.run(["patch", "-F0", "-o", path, f"{script}.py", "examples/best_response.patch"], cwd=ROOT, check=True)
-    return imported(path)
+    return patched(script, "best_response", folder)
 
 
 @pytest.mark.parametrize("script", TRAINERS)
 def test_the_patch_fits_every_trainer_with_the_laptop_preset(script, tmp_path, learner_of):
-    trainer, env = hacked(script, tmp_path), learner_of("ff").env
+    trainer = hacked(script, tmp_path)
+    env = learner_of("ff").env
     args = trainer.parse_args(["--preset", "laptop", *TINY, "--partners", str(BOT)])
-    trainer.pool.load(env, args.partners)
+    trainer.partners.load(env, args.partners)
     after, _ = trainer.update.eval_shape(env, args, jax.eval_shape(partial(trainer.init_state, env, args)))
     assert after.seating.who.shape == (8, 3)
 
 
 def test_partners_play_their_own_game_and_only_the_learners_turns_teach_the_actor(tmp_path, learner_of):
-    trainer, env = hacked("ippo_ff", tmp_path), learner_of("ff").env
+    trainer = hacked("ippo_ff", tmp_path)
+    env = learner_of("ff").env
     (tmp_path / "counter.py").write_text(COUNTER)
     args = trainer.parse_args([*TINY, "--num-steps", "60", "--vf-coef", "0", "--partners", f"{tmp_path}/counter.py"])
     state = trainer.init_state(env, args)
@@ -56,7 +55,8 @@ def test_partners_play_their_own_game_and_only_the_learners_turns_teach_the_acto
             "kernel"
         ]
 
-    advantages, mine = np.float32(np.random.default_rng(0).normal(size=batch.value.shape)), batch.mine[..., None]
+    advantages = np.float32(np.random.default_rng(0).normal(size=batch.value.shape))
+    mine = batch.mine[..., None]
     scrambled = batch._replace(legal=batch.legal | ~mine), np.where(mine, advantages, 9 * advantages + 1)
     np.testing.assert_allclose(gradient(*scrambled), gradient(batch, advantages), atol=1e-6)
     assert not np.allclose(gradient(batch, np.where(mine, -advantages, advantages)), gradient(batch, advantages))
@@ -74,7 +74,8 @@ def test_a_bad_pool_is_refused_before_anything_is_written(run, tmp_path, partner
 
 @pytest.mark.parametrize("script", slow("ippo_lstm"))
 def test_it_trains_with_a_mixed_pool_and_is_evaluated(run, trained, evaluate, tmp_path, script):
-    trainer, folder = hacked(script, tmp_path), tmp_path / "run"
+    trainer = hacked(script, tmp_path)
+    folder = tmp_path / "run"
     assert run(trainer, *TINY, "--run-dir", folder, "--partners", BOT, trained("lstm"), trained("ff")) == 0
     assert metrics(folder)[-1]["charts/greedy_return"] > 1
     assert len(evaluate(folder, BOT, "--mixed", "--script", trainer.__file__)["seatings"]) == 8

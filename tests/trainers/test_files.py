@@ -1,21 +1,25 @@
 """The trainers stand alone, and have not drifted apart."""
 
 import ast
+import json
 import re
+import subprocess
+import sys
 
 import pytest
 
+from hanabi_xp.training.identity import SEALS, hash_of
 from tests.helpers import ROOT, TRAINERS
-from tests.seal import sealed
 
-LSTM = "LSTM lstm_layer layer_forward layer_backward fast_lstm_layer".split()
-OWN = ["Args", "Network", "FIRST_RELEASE, SEAL"]
+OWN = ["Args", "Network"]
 
 
 def definitions(script):
     """Each top-level statement's text, with the comments above it, under the name that it defines."""
     source = (ROOT / f"{script}.py").read_text(encoding="utf-8")
-    body, lines, found = ast.parse(source).body, source.splitlines(), {}
+    body = ast.parse(source).body
+    lines = source.splitlines()
+    found = {}
     for previous, node in zip(body, body[1:], strict=False):
         name = getattr(node, "name", None) or re.split(r" \|?= |:", ast.unparse(node))[0]
         found[name] = found.get(name, "") + "\n".join(lines[previous.end_lineno : node.end_lineno])
@@ -24,10 +28,11 @@ def definitions(script):
 
 @pytest.mark.parametrize(
     ("script", "differences"),
-    [("ippo_ff", {*OWN, *LSTM, "CPU_GAMES_PER_PASS", "LAPTOP", "inputs"}), ("mappo_pp_lstm", {*OWN})],
+    [("ippo_ff", {*OWN, "LSTM", "unroll_lstm", "CPU_GAMES_PER_PASS", "inputs"}), ("mappo_pp_lstm", {*OWN})],
 )
 def test_trainers_differ_only_in_their_networks(script, differences):
-    ours, theirs = definitions(script), definitions("ippo_lstm")
+    ours = definitions(script)
+    theirs = definitions("ippo_lstm")
     assert {name for name in ours | theirs if ours.get(name) != theirs.get(name)} == differences
 
 
@@ -38,18 +43,23 @@ def test_a_trainer_adds_only_one_flag(script, flag):
     assert ours[:at] + ours[at + 2 :] == theirs
 
 
-@pytest.mark.parametrize("script", ["ippo_ff", "ippo_lstm", "mappo_pp_lstm", "reinforce_toys"])
-def test_a_trainer_imports_nothing_of_ours(script):
+@pytest.mark.parametrize("script", TRAINERS)
+def test_a_trainer_imports_only_the_training_package_of_ours(script):
     nodes = list(ast.walk(ast.parse((ROOT / f"{script}.py").read_text(encoding="utf-8"))))
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     ours = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
     ours |= {"hanabi_xp", "benchmarks", "examples", "tests"}
-    assert not ours & {name.split(".")[0] for name in imported}
+    assert [name for name in imported if name.split(".")[0] in ours] == ["hanabi_xp.training"]
+
+
+def test_importing_a_trainer_loads_no_matplotlib_and_starts_no_backend():
+    code = "import sys, ippo_lstm, jax._src.xla_bridge as bridge"
+    code += "; print('matplotlib' in sys.modules, bridge.backends_are_initialized())"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == ["False", "False"]
 
 
 @pytest.mark.parametrize("script", TRAINERS)
 def test_the_trainers_are_sealed(script):
-    source = (ROOT / f"{script}.py").read_text(encoding="utf-8")
-    is_sealed = sealed(source) == source
+    is_sealed = hash_of((ROOT / f"{script}.py").read_text(encoding="utf-8")) in json.loads(SEALS.read_bytes())[script]
     assert is_sealed, f"{script}.py changed, and would refuse earlier runs. If that is a release, run `make seal`"

@@ -18,7 +18,8 @@ class Mirror:
     """An OpenSpiel game with the deck of one of ours."""
 
     def __init__(self, env, state):
-        self.env, self.per_card = env, env.num_colors * env.num_ranks
+        self.env = env
+        self.per_card = env.num_colors * env.num_ranks
         hands = state.player_hands.reshape(-1, self.per_card)
         self.deck = [*hands.argmax(-1), *state.deck.reshape(-1, self.per_card)[len(hands) :].argmax(-1)]
         self.order = tuple(self.deck)
@@ -52,7 +53,8 @@ class Mirror:
 
     def choose(self, state, legal, rng, care):
         """Random moves lose at once, so with probability `care` look at the cards and make no misplay."""
-        hand, size = state.player_hands[state.step % self.env.num_agents], self.env.hand_size
+        hand = state.player_hands[state.step % self.env.num_agents]
+        size = self.env.hand_size
         fits = [(card * (np.arange(self.env.num_ranks) == state.fireworks.sum(1)[:, None])).any() for card in hand]
         weight = legal.astype(float)
         if rng.random() < care:
@@ -69,13 +71,19 @@ SLOW = slow(*(["--num-players", players] for players in "345"))
 
 @pytest.mark.parametrize("flags", [TINY, [], *SLOW], ids=["tiny", "2", "3", "4", "5"])
 def test_training_games_agree_with_openspiel_and_never_reuse_a_deal(flags):
-    env, rng, count = make_env(trainer.parse_args(flags)), np.random.default_rng(0), 8
-    step, legal_moves = jax.jit(partial(trainer.step_games, env)), jax.jit(partial(trainer.legal_moves, env))
+    env = make_env(trainer.parse_args(flags))
+    rng = np.random.default_rng(0)
+    count = 8
+    step = jax.jit(partial(trainer.step_games, env))
+    legal_moves = jax.jit(partial(trainer.legal_moves, env))
     games = jax.device_get(trainer.new_games(env, jax.random.PRNGKey(0), count))
     mirrors = [Mirror(env, game_of(games.state, index)) for index in range(count)]
-    decks, scores, most_at_once = [mirror.order for mirror in mirrors], [], 0
+    decks = [mirror.order for mirror in mirrors]
+    scores = []
+    most_at_once = 0
     for key in jax.random.split(jax.random.PRNGKey(1), 200):
-        legal, actions = np.array(legal_moves(games.state)), []
+        legal = np.array(legal_moves(games.state))
+        actions = []
         for index, mirror in enumerate(mirrors):
             mirror.check(games.obs[index], legal[index])
             actions.append(mirror.choose(game_of(games.state, index), legal[index], rng, care=index > 3))
@@ -94,11 +102,14 @@ def test_training_games_agree_with_openspiel_and_never_reuse_a_deal(flags):
 
 @pytest.mark.parametrize("watching", [True, False])
 def test_evaluation_games_agree_with_openspiel(learner_of, watching):
-    env, rng, count = learner_of("ff").env, np.random.default_rng(0), 50
+    env = learner_of("ff").env
+    rng = np.random.default_rng(0)
+    count = 50
     table = jax.device_get(xp_play.deal(env, np.uint32(0), np.arange(count), np.ones(count, bool), watching)[0])
     mirrors = [Mirror(env, game_of(table.state, index)) for index in range(count)]
     for turn in range(xp_play.longest_game(env) + env.num_colors):
-        actions, legal = np.zeros(count, np.int32), table.legal[0]
+        actions = np.zeros(count, np.int32)
+        legal = table.legal[0]
         seats = [(turn + offset) % 3 for offset in range(3 if watching else 1)]
         assert all(list(np.flatnonzero(waiting[0])) == [env.num_moves - 1] for waiting in table.legal[1:])
         for index in np.flatnonzero(table.alive):

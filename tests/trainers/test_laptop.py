@@ -10,8 +10,8 @@ import pytest
 
 import ippo_ff
 import mappo_pp_lstm
-from benchmarks.common import LEARNERS, load
-from tests.helpers import BATCH, BOT, TINY, metrics, slow
+from hanabi_xp.training import card_features, muon
+from tests.helpers import BATCH, BOT, DATA, LEARNERS, TINY, load, metrics, slow
 
 GAMES = {"tiny": TINY, "mini": ["--preset", "mini"]} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
 LAPTOP = "--card-features", "--bomb-warmup", "5600"
@@ -20,11 +20,15 @@ LAPTOP = "--card-features", "--bomb-warmup", "5600"
 @cache
 def positions(game):
     """-> (env, 8 games as they stood at every third turn), from moves that seldom misplay, so that decks run out."""
-    env, rng = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game])), np.random.default_rng(0)
-    step, legal = jax.jit(partial(ippo_ff.step_games, env)), jax.jit(partial(ippo_ff.legal_moves, env))
-    games, seen = jax.device_get(ippo_ff.new_games(env, jax.random.PRNGKey(0), 8)), []
+    env = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game]))
+    rng = np.random.default_rng(0)
+    step = jax.jit(partial(ippo_ff.step_games, env))
+    legal = jax.jit(partial(ippo_ff.legal_moves, env))
+    games = jax.device_get(ippo_ff.new_games(env, jax.random.PRNGKey(0), 8))
+    seen = []
     for key in jax.random.split(jax.random.PRNGKey(1), 90):
-        state, weights = games.state, np.array(legal(games.state), float)
+        state = games.state
+        weights = np.array(legal(games.state), float)
         playable = np.arange(env.num_ranks) == state.fireworks.sum(-1, keepdims=True)
         fits = (state.player_hands[np.arange(8), state.step % env.num_agents] * playable[:, None]).any((2, 3))
         weights[:, env.hand_size : 2 * env.hand_size] *= 5 * fits + 0.02
@@ -35,9 +39,11 @@ def positions(game):
 
 def slow_features(env, state, seat):
     """From the game's state, a card at a time."""
-    cards, slots = list(product(range(env.num_colors), range(env.num_ranks))), range(env.hand_size)
+    cards = list(product(range(env.num_colors), range(env.num_ranks)))
+    slots = range(env.hand_size)
     partners = [(seat + offset) % env.num_agents for offset in range(1, env.num_agents)]
-    height, discarded = state.fireworks.sum(1), state.discard_pile.sum(0)
+    height = state.fireworks.sum(1)
+    discarded = state.discard_pile.sum(0)
     left = {(c, r): env.num_cards_of_rank[r] - discarded[c, r] - (r < height[c]) for c, r in cards}
     unseen = {card: left[card] - sum(state.player_hands[p, s][card] for p in partners for s in slots) for card in cards}
 
@@ -95,7 +101,8 @@ def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
     rng = np.random.default_rng(0)
     layer = dict(kernel=np.float32(rng.normal(size=(9, 4)) * [1, 2, 5, 20]), bias=np.ones(4, np.float32))
     momentum = dict(embed=layer, actor=layer)
-    adam, grad = jax.tree.map(np.sign, momentum), jax.tree.map(np.zeros_like, momentum)
+    adam = jax.tree.map(np.sign, momentum)
+    grad = jax.tree.map(np.zeros_like, momentum)
     steps = jax.tree.map_with_path(partial(ippo_ff.muon, 10), adam, momentum, grad)
     u, _, v = np.linalg.svd(layer["kernel"], full_matrices=False)
     stretch = u.T @ np.array(steps["embed"].pop("kernel")) @ v.T
@@ -104,18 +111,39 @@ def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
     np.testing.assert_equal(steps, dict(embed=dict(bias=adam["embed"]["bias"]), actor=adam["actor"]))
 
 
+def test_with_muon_an_update_moves_a_hidden_layer_by_its_multiple_of_the_learning_rate(learner_of):
+    it = learner_of("ff")
+    args = replace(it.args, muon=30, update_epochs=1, num_minibatches=1)
+    before = jax.device_get(it.trainer.init_state(it.env, args))
+    after, _ = it.trainer.update(it.env, args, jax.device_put(before))
+    moved = jax.tree.map(lambda new, old: (new - old) / args.learning_rate, after.params, before.params)
+    assert 0.65 * 30 < np.linalg.norm(moved["dense0"]["kernel"], 2) < 1.25 * 30  # Adam's is at most the width, 12.
+    assert abs(moved["actor"]["kernel"]).max() == pytest.approx(1, abs=0.01)
+
+
+def test_the_additions_give_what_they_gave_when_policies_were_trained_with_them():
+    pinned = np.load(DATA / "765735f" / "additions.npz")
+    env = ippo_ff.make_env(ippo_ff.parse_args([]))
+    np.testing.assert_allclose(card_features(env, pinned["obs"]), pinned["features"], atol=1e-6)
+    np.testing.assert_allclose(card_features(env, pinned["obs"], False), pinned["without_hints"], atol=1e-6)
+    step = muon(10, (jax.tree_util.DictKey("embed"),), pinned["grad"], pinned["momentum"], pinned["grad"])
+    np.testing.assert_allclose(step, pinned["step"], atol=1e-3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ff", "central"])
 def test_muon_and_the_schedule_reach_the_update(trained, name):
-    plain, muon = metrics(trained(name)), metrics(trained(name, "--muon", "3"))
+    plain = metrics(trained(name))
+    stepped = metrics(trained(name, "--muon", "3"))
     falling = metrics(trained(name, "--final-ent-coef", "0"))
     assert falling[-1]["charts/ent_coef"] == pytest.approx(0.05 / 200)
-    assert len({rows[-1]["losses/param_norm"] for rows in (plain, muon, falling)}) == 3
+    assert len({rows[-1]["losses/param_norm"] for rows in (plain, stepped, falling)}) == 3
 
 
 def test_the_logged_shares_are_those_of_the_games():
     env, games = positions("tiny")
-    state, rng = games.state, np.random.default_rng(0)
+    state = games.state
+    rng = np.random.default_rng(0)
     action = np.array([rng.choice(np.flatnonzero(row)) for row in np.array(ippo_ff.legal_moves(env, state))])
     lives = np.arange(5) < rng.integers(1, 3, (len(action), 1))
     state = state.replace(life_tokens=np.float32(lives))
@@ -138,14 +166,17 @@ def test_the_logged_shares_are_those_of_the_games():
 @pytest.mark.parametrize("seat", range(3))
 def test_a_seats_own_cards_reach_neither_its_features_nor_the_public_stream(seat):
     env, games = positions("tiny")
-    args, hands = mappo_pp_lstm.parse_args([*TINY, "--card-features"]), games.state.player_hands.copy()
+    args = mappo_pp_lstm.parse_args([*TINY, "--card-features"])
+    hands = games.state.player_hands.copy()
     hands[:, seat] = np.roll(hands[:, seat], 1, -1)
-    turn, network = games.state.step, mappo_pp_lstm.Network(env, args)
+    turn = games.state.step
+    network = mappo_pp_lstm.Network(env, args)
 
     @jax.jit
     def features_and_memory(state):
         obs = mappo_pp_lstm.observe(env, state, state, 0 * turn + env.num_moves - 1).obs
-        obs, carry = mappo_pp_lstm.inputs(env, args, obs, turn), network.initial_carry(len(turn), 3)
+        obs = mappo_pp_lstm.inputs(env, args, obs, turn)
+        carry = network.initial_carry(len(turn), 3)
         outputs, _ = network.init_with_output(jax.random.key(0), carry, obs[None], turn[None] < 0, turn[None] % 3)
         return obs[..., env.obs_size :], outputs[0]
 
@@ -166,7 +197,8 @@ def test_the_warm_up_weighs_only_the_bomb_outs_and_no_reported_score():
     batch = ippo_ff.Transition(None, np.zeros((1, 3, 1)), *[None] * 4, reward, reward < 0, None)
     assert ippo_ff.gae(schedule[4], batch, batch.value[0]).ravel().tolist() == [1, 0, -1.75]
 
-    env, scores = ippo_ff.make_env(args := ippo_ff.parse_args(TINY)), {0.0: [], 1.0: []}
+    env = ippo_ff.make_env(args := ippo_ff.parse_args(TINY))
+    scores = {0.0: [], 1.0: []}
     for weight, rows in scores.items():
         state = ippo_ff.init_state(env, args)
         for _ in range(20):
@@ -178,7 +210,8 @@ def test_the_warm_up_weighs_only_the_bomb_outs_and_no_reported_score():
 
 def test_mover_only_makes_the_same_moves_and_keeps_the_movers_rows():
     env = ippo_ff.make_env(args := ippo_ff.parse_args(TINY))
-    rollout, state = jax.jit(partial(ippo_ff.rollout, env)), ippo_ff.init_state(env, args)
+    rollout = jax.jit(partial(ippo_ff.rollout, env))
+    state = ippo_ff.init_state(env, args)
     every, mover = (jax.device_get(rollout(replace(args, mover_only=only), state)[1]) for only in (False, True))
     np.testing.assert_array_equal(mover.action, every.action)
     acts = every.turn[..., None] % 3 == np.arange(3)
@@ -203,7 +236,9 @@ def test_a_laptop_agent_sits_beside_a_paper_agent_and_a_partner_file(trained, ev
     laptop = trained(name, *LAPTOP, *["--mover-only"] * (name == "ff"))
     results = evaluate(laptop, trained("ff"), BOT, "--mixed")
     assert len(results["seatings"]) == 9 and all(seating["mean"] > 0 for seating in results["seatings"][1:])
-    assert "card_features=True" in results["groups"][0]["name"] or name != "ff"
+    laptop_group, paper_group, _ = results["groups"]
+    assert laptop_group["settings"]["card_features"] and "card_features" not in paper_group["settings"]
+    assert ("card_features=True" in laptop_group["name"]) == (name == "ff")  # Other scripts' names differ anyway.
     assert metrics(laptop)[-1]["losses/entropy"] != metrics(trained(name))[-1]["losses/entropy"]
 
 

@@ -1,7 +1,6 @@
 """The worked hack, applied to today's trainers."""
 
 import json
-import subprocess
 from functools import partial
 from itertools import permutations
 
@@ -11,24 +10,21 @@ import pytest
 
 import xp_eval
 from hanabi_xp.analysis.colors import relabelling
-from tests.helpers import ROOT, TINY, TRAINERS, imported, metrics
+from tests.helpers import TINY, TRAINERS, metrics, patched
 
 
 @pytest.mark.parametrize("script", TRAINERS)
 def test_the_patch_fits_every_trainer_with_the_laptop_preset(script, tmp_path, learner_of):
-    path = tmp_path / f"{script}_op.py"
-    subprocess.run(["patch", "-F0", "-o", path, f"{script}.py", "examples/other_play.patch"], cwd=ROOT, check=True)
-    trainer = imported(path)
-    env, args = learner_of("ff").env, trainer.parse_args(["--preset", "laptop", *TINY])
+    trainer = patched(script, "other_play", tmp_path)
+    env = learner_of("ff").env
+    args = trainer.parse_args(["--preset", "laptop", *TINY])
     after, _ = trainer.update.eval_shape(env, args, jax.eval_shape(partial(trainer.init_state, env, args)))
     assert after.colors.shape == (8, 3)
 
 
 @pytest.fixture(scope="module")
 def other_play(tmp_path_factory):
-    path = tmp_path_factory.mktemp("hack") / "other_play.py"
-    subprocess.run(["patch", "-F0", "-o", path, "ippo_lstm.py", "examples/other_play.patch"], cwd=ROOT, check=True)
-    return imported(path)
+    return patched("ippo_lstm", "other_play", tmp_path_factory.mktemp("hack"))
 
 
 def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_path):
@@ -37,16 +33,20 @@ def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_p
     flags = "--script", other_play.__file__, "--mixed", "--num-games", 50, "--out", tmp_path
     assert run(xp_eval, tmp_path / "run", trained("lstm"), *flags) == 0
     results = json.loads((tmp_path / "results.json").read_text())
-    assert [group["script"] for group in results["groups"]] == ["other_play", "ippo_lstm"]
+    assert [group["script"] for group in results["groups"]] == ["ippo_lstm_other_play", "ippo_lstm"]
     assert len(results["seatings"]) == 8 and all(seating["mean"] > 0 for seating in results["seatings"])
 
 
 @pytest.mark.slow
 def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play):
     args = other_play.parse_args("--preset mini --num-players 3 --num-envs 32 --num-steps 1 --hidden-size 4".split())
-    env, orders = other_play.make_env(args), list(permutations(range(3)))
-    rollout, state = jax.jit(partial(other_play.rollout, env)), jax.device_get(other_play.init_state(env, args))
-    step, ended, redrawn = jax.jit(partial(other_play.step_games, env)), 0, 0
+    env = other_play.make_env(args)
+    orders = list(permutations(range(3)))
+    rollout = jax.jit(partial(other_play.rollout, env))
+    state = jax.device_get(other_play.init_state(env, args))
+    step = jax.jit(partial(other_play.step_games, env))
+    ended = 0
+    redrawn = 0
     for _ in range(20):
         after, batch = jax.device_get(rollout(args, state))
         real = []
@@ -59,5 +59,7 @@ def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play)
         going = ~batch.done[0]
         np.testing.assert_array_equal(after.games.obs[going], step(state.games, np.array(real), None)[0].obs[going])
         np.testing.assert_array_equal(after.colors[going], state.colors[going])
-        ended, redrawn, state = ended + 3 * (~going).sum(), redrawn + (after.colors != state.colors).sum(), after
+        ended = ended + 3 * (~going).sum()
+        redrawn = redrawn + (after.colors != state.colors).sum()
+        state = after
     assert redrawn > 0.7 * ended > 30 and (state.colors[:, 0] != state.colors[:, 1]).mean() > 0.6

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from benchmarks import plain
-from benchmarks.common import LEARNERS, load
 from hanabi_xp.evaluation import policy as xp_policy
-from tests.helpers import edited, imported, metrics, slow
+from tests.helpers import LEARNERS, edited, imported, load, metrics, slow
 
 every_learner = pytest.mark.parametrize("name", LEARNERS)
 close = partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-5)
@@ -33,15 +32,18 @@ def played(learner_of):
         it = SimpleNamespace(**vars(learner_of(name)))
         state = it.trainer.init_state(it.env, it.args)
         it.rollout = jax.jit(partial(it.trainer.rollout, it.env))
-        it.before, earlier = state._replace(params=shaken(state.params, 0.15)), []
+        it.before = state._replace(params=shaken(state.params, 0.15))
+        earlier = []
         for _ in range(20):
             it.after, it.batch = jax.device_get(it.rollout(it.args, it.before))
             if it.batch.done[:-2].any() and earlier:
                 break
-            it.before, earlier = it.after, [*earlier, it.batch]
+            it.before = it.after
+            earlier = [*earlier, it.batch]
         it.earlier = jax.tree.map(lambda *parts: np.concatenate(parts), *earlier)
         assert it.batch.done.any() and (it.batch.turn[0] > 0).any()
-        it.params, it.seat = it.before.params, it.batch.turn % it.args.num_players
+        it.params = it.before.params
+        it.seat = it.batch.turn % it.args.num_players
         it.acting = it.seat[..., None] == np.arange(it.args.num_players)
         it.advantages = np.float32(np.random.default_rng(0).normal(0.3, 1, it.batch.value.shape))
         it.games = np.array([6, 1, 3, 4])
@@ -72,8 +74,11 @@ def test_initialisation_is_orthogonal(learner_of):
 
 def test_advantages_equal_the_sum_that_defines_them(played):
     it = played("ff")
-    args, batch, last = replace(it.args, gamma=0.9, gae_lambda=0.7), it.batch, it.advantages[0]
-    value, expected = np.concatenate([batch.value, last[None]]), np.zeros(batch.value.shape)
+    args = replace(it.args, gamma=0.9, gae_lambda=0.7)
+    batch = it.batch
+    last = it.advantages[0]
+    value = np.concatenate([batch.value, last[None]])
+    expected = np.zeros(batch.value.shape)
     assert batch.reward.any()
     for start, game, seat in np.ndindex(expected.shape):
         for t in range(start, args.num_steps):
@@ -87,9 +92,14 @@ def test_advantages_equal_the_sum_that_defines_them(played):
 
 def test_loss_equals_a_slow_numpy_version(played):
     it = played("ff")
-    batch, params, advantage, returns = it.batch, shaken(it.params, 0.05), it.advantages[..., 0], it.advantages
+    batch = it.batch
+    params = shaken(it.params, 0.05)
+    advantage = it.advantages[..., 0]
+    returns = it.advantages
     _, logits, values = jax.device_get(it.apply(params, (), batch.obs, batch.turn == 0, it.seat))
-    gains, entropies, errors = [], [], []
+    gains = []
+    entropies = []
+    errors = []
     for step in np.ndindex(batch.turn.shape):
         probs = np.exp(np.float64(logits[step])) * batch.legal[step]
         probs /= probs.sum()
@@ -106,7 +116,8 @@ def test_loss_equals_a_slow_numpy_version(played):
 def as_stock_cells(params):
     params = dict(params)
     for layer in range(2) if (lstm := params.pop("lstm", None)) else ():
-        parts, cell = (lstm[f"input{layer}"]["kernel"], lstm[f"memory{layer}"], lstm[f"input{layer}"]["bias"]), {}
+        parts = (lstm[f"input{layer}"]["kernel"], lstm[f"memory{layer}"], lstm[f"input{layer}"]["bias"])
+        cell = {}
         for gate, x, h, bias in zip("ifgo", *(np.split(part, 4, -1) for part in parts), strict=True):
             cell |= {f"i{gate}": {"kernel": x}, f"h{gate}": {"kernel": h, "bias": bias}}
         params[f"lstm{layer}"] = {"cell": cell}
@@ -116,7 +127,10 @@ def as_stock_cells(params):
 @every_learner
 def test_tuned_loss_and_gradients_equal_the_plain_ones(played, name):
     it = played(name)
-    batch, params, args, players = it.batch, shaken(it.params, 0.03), it.args, it.args.num_players
+    batch = it.batch
+    params = shaken(it.params, 0.03)
+    args = it.args
+    players = it.args.num_players
     grads, stats = jax.device_get(it.gradient(params, it.network, it.before.carry, batch, it.advantages, it.games))
 
     # The next seat sees this one's hand last, where the trainer takes it from the seat before, which sees it first.
@@ -124,10 +138,8 @@ def test_tuned_loss_and_gradients_equal_the_plain_ones(played, name):
     own = np.stack([batch.obs[:, :, (s + 1) % players, (players - 2) * hand :][..., :hand] for s in range(players)], 2)
     passing = np.arange(it.env.num_moves) == it.env.num_moves - 1
     legal = np.where(it.acting[..., None], batch.legal[:, :, None], passing)
-    action, log_prob = (
-        np.where(it.acting, batch.action[..., None], passing.argmax()),
-        it.acting * batch.log_prob[..., None],
-    )
+    action = np.where(it.acting, batch.action[..., None], passing.argmax())
+    log_prob = it.acting * batch.log_prob[..., None]
     theirs = plain.Batch(plain.Inputs(batch.obs, own, batch.turn == 0), legal, it.acting, action, log_prob, batch.value)
     loss, expected = jax.jit(jax.value_and_grad(plain.loss), static_argnums=1)(
         as_stock_cells(params),
@@ -167,10 +179,12 @@ def test_a_later_update_replays_its_rollout_with_every_ratio_1(played, name):
 
 
 def test_the_gradient_follows_an_edit_to_the_lstm(tmp_path):
-    recurrent, rng = "product(read.astype(kernel.dtype), kernel)", np.random.default_rng(0)
+    recurrent = "product(h.astype(kernel.dtype), kernel)"
+    rng = np.random.default_rng(0)
     change = recurrent, f"jax.nn.standardize({recurrent}, epsilon=0.1)"
     layers = imported(edited("ippo_lstm", tmp_path / "normalised.py", change)).LSTM("float32")
-    carry, x = [tuple(np.float32(rng.normal(size=(2, 3, 2, 4))))] * 2, np.float32(rng.normal(size=(5, 3, 2, 4)))
+    carry = [tuple(np.float32(rng.normal(size=(2, 3, 2, 4))))] * 2
+    x = np.float32(rng.normal(size=(5, 3, 2, 4)))
     first = rng.random((5, 3)) < 0.2
     flat, unravel = jax.flatten_util.ravel_pytree(jax.jit(layers.init)(jax.random.key(0), carry, x, first))
     loss = jax.jit(lambda flat: (layers.apply(unravel(flat), carry, x, first)[1] * x).sum())
@@ -184,14 +198,18 @@ def test_an_update_is_clipped_adam_on_each_minibatch(played):
     args = replace(it.args, max_grad_norm=0.01)
     state, _ = it.trainer.update(it.env, args, jax.device_put(it.before))
     last = it.apply(it.params, (), it.after.games.obs[None], it.seat[:1] < 0, it.seat[:1])[2][0]
-    advantages, (params, unravel) = it.trainer.gae(args, it.batch, last), jax.flatten_util.ravel_pytree(it.params)
+    advantages = it.trainer.gae(args, it.batch, last)
+    params, unravel = jax.flatten_util.ravel_pytree(it.params)
     order = jax.random.permutation(jax.random.split(it.after.key)[1], np.tile(np.arange(8), (2, 1)), 1, True)
-    params, mean, square = np.array(params), 0, 0
+    params = np.array(params)
+    mean = 0
+    square = 0
     for count, games in enumerate(np.reshape(order, (4, 4)), 1):
         grads, _ = it.gradient(unravel(params), it.network, (), it.batch, advantages, games)
         grad = np.array(jax.flatten_util.ravel_pytree(grads)[0])
         grad *= min(1, 0.01 / np.linalg.norm(grad))
-        mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
+        mean = 0.9 * mean + 0.1 * grad
+        square = 0.999 * square + 0.001 * grad**2
         params -= 3e-3 * mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-5)
     close(jax.flatten_util.ravel_pytree(state.params)[0], params)
 
@@ -219,7 +237,8 @@ def test_the_loaded_policy_gives_the_trainers_probabilities_from_a_blank_memory(
 
 def with_other_hand(it, seat):
     """The observations of the games in progress, and of the same games where one seat holds other cards."""
-    state, hands = it.after.games.state, it.after.games.state.player_hands.copy()
+    state = it.after.games.state
+    hands = it.after.games.state.player_hands.copy()
     hands[:, seat] = np.roll(hands[:, seat], 1, -1)
     observe = jax.vmap(it.env.get_obs)
     obs = [observe(one, one, np.full(8, it.env.num_moves - 1)) for one in (state, state.replace(player_hands=hands))]

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.common import LEARNERS, load
 from hanabi_xp.evaluation import play as xp_play
+from tests.helpers import LEARNERS, load
 
 
 def for_cuda(traced):
@@ -31,7 +31,8 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
     assert f"tensor<128x1024x{players}x{size}xf32>" in text and "tf.aliasing_output" in text  # donated
 
     deal = xp_play.deal.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool), name != "ff")
-    table, (initial_carry, apply) = deal.out_info[0], trainer.make_policy(env, trainer.describe(args)["args"])
+    table = deal.out_info[0]
+    initial_carry, apply = trainer.make_policy(env, trainer.describe(args)["args"])
     inputs = state.params, jax.eval_shape(partial(initial_carry, 5000)), table.obs[0], table.legal[0]
     act = jax.jit(apply).trace(*inputs)
     choose = xp_play.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
@@ -40,8 +41,10 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
 
 
 def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_host(learner_of, monkeypatch):
-    ff, key = learner_of("ff"), jax.random.PRNGKey(1)
-    state, dealt = ff.trainer.new_games(ff.env, jax.random.PRNGKey(0), 40).state, {}
+    ff = learner_of("ff")
+    key = jax.random.PRNGKey(1)
+    state = ff.trainer.new_games(ff.env, jax.random.PRNGKey(0), 40).state
+    dealt = {}
     for backend in ("cpu", "gpu"):
         monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
         redeal = jax.jit(partial(ff.trainer.redeal, ff.env))

@@ -15,9 +15,10 @@ import pytest
 
 import ippo_ff
 import ippo_lstm
-from benchmarks.common import LEARNERS
+from hanabi_xp.training import say
 from tests.helpers import (
     BATCH,
+    LEARNERS,
     ROOT,
     TINY,
     UPDATES,
@@ -38,7 +39,8 @@ class Run:
     """A trainer copied alone into a folder, and started there as a real process."""
 
     def __init__(self, name, folder):
-        self.script, self.folder = shutil.copy(ROOT / f"{LEARNERS[name][0]}.py", folder), folder / "run"
+        self.script = shutil.copy(ROOT / f"{LEARNERS[name][0]}.py", folder)
+        self.folder = folder / "run"
 
     def start(self, *flags, **env):
         command = [sys.executable, self.script, *TINY, "--run-dir", "run", *flags]
@@ -55,18 +57,21 @@ class Run:
 
 def abuse(run, rng):
     """SIGKILL at a random moment, SIGKILL in the middle of a save, SIGTERM, and then leave it alone."""
-    process, target = run.start("--save-minutes", "0"), rng.randrange(5, 30)
+    process = run.start("--save-minutes", "0")
+    target = rng.randrange(5, 30)
     wait_for(lambda: run.lines() >= target, process)
     time.sleep(rng.random() / 50)
     process.kill()
     process.communicate()
-    steps, outputs = [run.saved_step()], []
+    steps = [run.saved_step()]
+    outputs = []
 
     # A pipe in place of the temporary file holds the trainer inside its save.
     temporary = run.folder / "resume.tmp"
     temporary.unlink(missing_ok=True)
     os.mkfifo(temporary)
-    pipe, written = os.open(temporary, os.O_RDONLY | os.O_NONBLOCK), bytearray()
+    pipe = os.open(temporary, os.O_RDONLY | os.O_NONBLOCK)
+    written = bytearray()
     filler = os.open(temporary, os.O_WRONLY | os.O_NONBLOCK)
     room = os.write(filler, bytes(2**22))
 
@@ -85,7 +90,8 @@ def abuse(run, rng):
     temporary.write_bytes(written[room:])
     steps.append(run.saved_step())
 
-    process, target = run.start("--save-minutes", "0"), run.lines() + rng.randrange(5, 30)
+    process = run.start("--save-minutes", "0")
+    target = run.lines() + rng.randrange(5, 30)
     wait_for(lambda: run.lines() >= target, process)
     process.terminate()
     outputs.append(process.communicate()[0])
@@ -103,7 +109,8 @@ def abuse(run, rng):
 
 @pytest.mark.parametrize("name", ["ff", *slow("lstm", "central")])
 def test_killed_runs_resume_to_identical_tensors(trained, tmp_path, name):
-    alone, run = trained(name), Run(name, tmp_path)
+    alone = trained(name)
+    run = Run(name, tmp_path)
     abuse(run, random.Random(name))
     assert_same_run(run.folder, alone)
     assert [row["global_step"] for row in metrics(run.folder)] == [BATCH * (n + 1) for n in range(UPDATES)]
@@ -111,7 +118,8 @@ def test_killed_runs_resume_to_identical_tensors(trained, tmp_path, name):
 
 @pytest.mark.slow
 def test_a_live_run_keeps_its_folder_and_a_second_ctrl_c_quits_at_once(run, tmp_path):
-    live, flags = Run("ff", tmp_path), ["--total-timesteps", "1e7"]
+    live = Run("ff", tmp_path)
+    flags = ["--total-timesteps", "1e7"]
     process = live.start(*flags)
     try:
         wait_for((live.folder / "policy.safetensors").exists, process)
@@ -162,9 +170,9 @@ def test_output_that_nobody_reads_holds_nothing_up():
     os.set_blocking(writer, False)
     room = os.write(writer, bytes(2**22))
     os.set_blocking(writer, True)
-    ippo_ff.say("dropped", writer)
+    say("dropped", writer)
     assert os.read(reader, 2**22) == bytes(room)
-    ippo_ff.say("written", writer)
+    say("written", writer)
     assert os.read(reader, 99) == b"written\n"
     os.close(reader), os.close(writer)
 
@@ -224,7 +232,8 @@ def test_a_run_crosses_step_2_to_the_31(run, unfinished):
     for path in unfinished.glob("*.safetensors"):
         rewrite(path, **ippo_ff.describe(args), step=(total - 6) * BATCH)
     assert run(ippo_ff, *TINY, "--total-timesteps", total * BATCH, "--run-dir", unfinished, "--track") == 0
-    rows, steps = metrics(unfinished), [(total - left) * BATCH for left in range(5, -1, -1)]
+    rows = metrics(unfinished)
+    steps = [(total - left) * BATCH for left in range(5, -1, -1)]
     assert [row["global_step"] for row in rows] == steps and steps[0] < 2**31 < steps[-1]
     np.testing.assert_allclose([row["charts/learning_rate"] for row in rows], 3e-3 * np.arange(6, 0, -1) / total)
     assert [row["global_step"] for row in wandb_history(*wandb_records(unfinished))] == steps
@@ -269,7 +278,7 @@ def test_snapshots_are_evenly_spaced_and_the_seed_matters(trained):
 
 
 def test_a_run_of_days_on_a_cpu_says_so_at_once(run, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(ippo_lstm, "train", lambda *_: 0)
+    monkeypatch.setattr(ippo_lstm, "training_loop", lambda *_: None)
     monkeypatch.setattr(ippo_lstm.jax, "default_backend", lambda: "cpu")
     for flags, warned in ([], True), (["--preset", "laptop"], False):
         run(ippo_lstm, *flags, "--run-dir", tmp_path)
@@ -279,7 +288,8 @@ def test_a_run_of_days_on_a_cpu_says_so_at_once(run, tmp_path, monkeypatch, capf
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_flat_over_ten_times_the_demos_updates(tmp_path):
-    run, sizes = Run("ff", tmp_path), []
+    run = Run("ff", tmp_path)
+    sizes = []
     process = run.start("--total-timesteps", "1e7", "--save-minutes", "0.01")
     try:
         for updates in (610, 6100):

@@ -68,7 +68,8 @@ def test_a_missing_login_is_refused_before_anything_is_written(tmp_path):
 def test_training_goes_on_when_wandb_refuses_the_runs_id_or_any(run, at_update, tmp_path, monkeypatch, capfd, failures):
     at_update(4, lambda: signal.raise_signal(signal.SIGTERM))
     run(ippo_ff, *SHORT[:-2], "--run-dir", tmp_path)
-    first, init = read(tmp_path / "resume.safetensors")[1]["wandb_id"], wandb.init
+    first = read(tmp_path / "resume.safetensors")[1]["wandb_id"]
+    init = wandb.init
 
     def refuse(*inputs, id, **options):
         if id == first or failures == 2:

@@ -1,0 +1,105 @@
+"""Frozen partners for a hacked trainer, inside its jitted rollout: see examples/best_response.patch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hanabi_xp.checkpoint import GameSize, differences
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.play import choose
+from hanabi_xp.evaluation.policy import Loader, Policy, Tree, find_entries, make_env
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+
+LEARNER = -1
+
+
+class Seating(NamedTuple):
+    who: Array  # [games, seats]: an index into the pool, or LEARNER
+    memories: list[Tree]  # of each partner, [games x seats, ...]
+
+
+class Pool:
+    def __init__(self, env: HanabiEnv, partners: Sequence[Policy]) -> None:
+        self.env = env
+        self.partners = partners
+        self.params = [partner.params for partner in partners]
+
+    def empty(self, games: int) -> Seating:
+        memories = [partner.initial_carry(games * self.env.num_agents) for partner in self.partners]
+        memories = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), memories)
+        return Seating(jnp.zeros((games, self.env.num_agents), int), memories)
+
+    def move(
+        self, key: Array, seating: Seating, state: State, obs: Array, legal: Array, alive: Array | bool = True
+    ) -> tuple[Seating, Array, Array]:
+        """-> (seating, whether it is the learner's turn, the partner's greedy move if not).
+
+        A new game draws the learner's seat, and a partner for each other seat. Every partner is run on every game.
+        """
+        games, seats = seating.who.shape
+        seat_key, pool_key, tie_key = jax.random.split(key, 3)
+        new = state.step == 0
+        drawn = jax.random.randint(pool_key, (games, seats), 0, len(self.partners))
+        learners_seat = jax.random.randint(seat_key, (games, 1), 0, seats)
+        drawn = jnp.where(learners_seat == jnp.arange(seats), LEARNER, drawn)
+        who = jnp.where(new[:, None], drawn, seating.who)
+
+        mover = jnp.arange(games), state.step % seats  # an index into [games, seats]
+        acts = state.step[:, None] % seats == jnp.arange(seats)
+        passing = np.arange(legal.shape[1]) == legal.shape[1] - 1
+        every_obs = obs.reshape(games * seats, -1)
+        every_legal = jnp.where(acts[..., None], legal[:, None], passing).reshape(games * seats, -1)
+
+        memories = []
+        logits = jnp.zeros(legal.shape)
+        blanks = self.empty(games).memories
+        for index, (partner, params) in enumerate(zip(self.partners, self.params, strict=True)):
+            memory = jax.tree.map(
+                lambda *x: jax.vmap(jnp.where)(new.repeat(seats), *x), blanks[index], seating.memories[index]
+            )
+            if partner.told or jax.tree.leaves(memory):  # It watches from every seat. Where it does not sit is `done`.
+                news = partner.news(state.step.repeat(seats), ((who == index).T & alive).T.ravel())
+                memory, answer = partner.apply(params, memory, every_obs, every_legal, **news)
+                answer = answer.reshape(games, seats, -1)[mover]
+            else:
+                _, answer = partner.apply(params, memory, obs[mover], legal)
+            memories.append(memory)
+            logits = jnp.where(who[mover][:, None] == index, answer, logits)
+        action, _ = choose(logits, legal, new, jax.random.uniform(tie_key, (games,)), False)
+        return Seating(who, memories), who[mover] == LEARNER, action
+
+
+def load(env: HanabiEnv, paths: Sequence[str]) -> Pool:
+    """The first call reads the files, so it must come outside jit."""
+    sizes = env.num_colors, env.hand_size, env.max_info_tokens, env.max_life_tokens
+    return load_once(tuple(paths), env.num_agents, tuple(env.num_cards_of_rank.tolist()), *sizes)
+
+
+@cache
+def load_once(paths: tuple[str, ...], players: int, cards: tuple[int, ...], *sizes: int) -> Pool:
+    colors, hand, hints, lives = sizes
+    game = GameSize(
+        num_players=players,
+        num_colors=colors,
+        cards_per_rank=list(cards),
+        hand_size=hand,
+        max_info_tokens=hints,
+        max_life_tokens=lives,
+    )
+    if not (entries := find_entries([Path(path).expanduser() for path in paths])):
+        raise Refusal("give --partners: checkpoints, folders of runs or partner .py files")
+    for entry in entries:
+        if entry.meta and (differ := differences(entry.meta["game"], game)):
+            raise Refusal(f"the partner {entry.path} and this run play different games ({differ})")
+    loader = Loader(make_env(game))
+    return Pool(loader.env, [loader.load(entry) for entry in entries])

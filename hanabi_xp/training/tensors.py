@@ -1,0 +1,52 @@
+"""Save a pytree of arrays, and load it again."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from jax import Array
+
+from hanabi_xp.checkpoint import write_safely
+from hanabi_xp.errors import Refusal
+from hanabi_xp.training.flags import Flags
+from hanabi_xp.training.identity import parent_file
+
+
+def flatten(tree: object) -> dict[str, Array]:
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def save(path: Path, tree: object, meta: dict[str, Any]) -> None:
+    # safetensors silently writes wrong data for an array that is not C-ordered.
+    tensors = {name: np.asarray(x, order="C") for name, x in flatten(tree).items()}
+    write_safely(path, safetensors.numpy.save(tensors, {"hanabi_xp": json.dumps(meta)}))
+
+
+def load(path: Path, like: Any, script: str, way_out: str) -> Any:
+    """A pytree with the structure and the shapes of `like`."""
+    saved = {name: x for name, x in safetensors.numpy.load_file(path).items() if not name.startswith("probe/")}
+    wanted = flatten(like)
+    differ = {(name, x.shape) for name, x in saved.items()} ^ {(name, x.shape) for name, x in wanted.items()}
+    if differ:
+        raise Refusal(f"{path} does not fit {script}.py, at {min(differ)}: {way_out}")
+    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
+
+
+def inherited(args: Flags, like: Any) -> Any:
+    """The weights of --init-from."""
+    way_out = "--init-from needs a policy of the same network"
+    return load(parent_file(args), {"params": like}, args.script.name, way_out)["params"]
+
+
+@partial(jax.jit, static_argnames="apply")
+def probe(apply: Callable, params: Any, carry: Any, obs: Array, legal: Array) -> dict[str, Array]:
+    """A few short sequences with the policy's answers, so that a loader can tell that it runs the same network."""
+    with jax.default_matmul_precision("highest"):
+        _, logits = jax.lax.scan(lambda carry, turn: apply(params, carry, *turn), carry, (obs, legal))
+    return {"obs": obs, "legal": legal, "log_probs": jax.nn.log_softmax(jnp.where(legal, logits, -1e9))}
