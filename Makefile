@@ -17,7 +17,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python xp_sweep.py laptop
+	$(BIN)/python xp_sweep.py cards
 
 test: .venv/installed-dev
 	$(BIN)/ruff check

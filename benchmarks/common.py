@@ -24,8 +24,8 @@ from ippo_lstm import Args  # The other trainers have these flags too.
 
 
 def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
-    """-> (the trainer's module, its args)"""
-    script, own_flags = LEARNERS[learner]
+    """One of the paper's learners, or "cards" -> (the trainer's module, its args)"""
+    script, own_flags = ("ppo_cards", []) if learner == "cards" else LEARNERS[learner]
     trainer = importlib.import_module(script)
     return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
 

@@ -20,12 +20,14 @@ LIMIT = 570  # seconds for a piece
 TESTS = {
     "tests-game": ["tests/trainers/test_game.py", "tests/evaluation/test_eval.py"],
     "tests-ppo": ["tests/trainers/test_ppo.py"],
+    "tests-cards": ["tests/trainers/test_cards.py"],
     "tests-resume": ["tests/trainers/test_resume.py", "-k", "identical or full_disk or snapshots"],
 }
 # The tests compare with float32 references, and with reruns bit for bit.
 EXACT = dict(JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_FLAGS="--xla_gpu_deterministic_ops=true")
 SIZES = [(2, "float32"), (2, "bfloat16"), (5, "float32")]
 RUNS = {f"{name}-{n}p-{dtype}": (name, n, dtype) for name in ("lstm", "ff", "central") for n, dtype in SIZES}
+RUNS |= {f"cards-{n}p-float32": ("cards", n, "float32") for n in (2, 5)}
 RUNS["profile"] = "lstm", 2, "float32"
 SMALL = "--num-envs 8 --num-steps 8 --hidden-size 16".split()
 
@@ -42,7 +44,9 @@ class Args:
 
 def measure(piece: str, out: Path, rehearse: bool) -> None:
     learner, players, dtype = RUNS[piece]
-    flags = ["--num-players", str(players), "--dtype", dtype]
+    flags = ["--num-players", str(players)]
+    if dtype != "float32":
+        flags += ["--dtype", dtype]
     if rehearse:
         flags += SMALL
     trainer, args = load(learner, flags)

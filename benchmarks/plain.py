@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -85,6 +85,17 @@ class Network(nn.Module):
 def make_network(learner: str, env: HanabiEnv, args: Args) -> Network:
     private = (env.num_agents - 1) * env.hand_size * env.num_colors * env.num_ranks
     return Network(learner, args.hidden_size, int(env.num_moves), private, int(env.obs_size))
+
+
+def stock_cell(lstm: Any, layer: int) -> dict[str, dict[str, Array]]:
+    """The weights of one of our LSTM layers, whose gates are fused, as flax's own cell names them."""
+    cell = {}
+    for index, gate in enumerate("ifgo"):
+        fused = lstm[f"input{layer}"]["kernel"], lstm[f"memory{layer}"], lstm[f"input{layer}"]["bias"]
+        from_input, from_memory, bias = (jnp.split(x, 4, -1)[index] for x in fused)
+        cell[f"i{gate}"] = {"kernel": from_input}
+        cell[f"h{gate}"] = {"kernel": from_memory, "bias": bias}
+    return cell
 
 
 def forward(network: Network, params: Params, carry: Carry, inputs: Inputs) -> tuple[Carry, Array, Array]:

@@ -1,4 +1,4 @@
-"""Minutes to a self-play score on standard Hanabi: our presets beside JaxMARL's own IPPO. `make bench` ends with it."""
+"""Minutes to a self-play score on standard Hanabi: our trainers, and JaxMARL's IPPO. `make bench` ends with it."""
 
 import math
 import runpy
@@ -15,43 +15,45 @@ import jax
 import tyro
 import yaml
 
-import ippo_ff
-from benchmarks.common import new_process, peak_gigabytes, print_head, print_row
+from benchmarks.common import load, new_process, peak_gigabytes, print_head, print_row
 from hanabi_xp.evaluation.play import Rules, play
 from hanabi_xp.evaluation.policy import Entry, Policy, Tree, common_game, make_env
-from hanabi_xp.training import parse_flags
 
-MARKS = 10, 15, 20
-SCORE_EVERY = 5  # seconds of training
+MARKS = 10, 15, 20, 23, 24
+SHIPPED = """--preset laptop --num-minibatches 1 --learning-rate 2e-3 --muon 10 --gae-lambda 0.8 --bomb-warmup 2e6
+--ent-coef 0.18 --final-ent-coef 0.02 --total-timesteps 2.4e7 --hidden-size 192 --num-envs 256 --gamma 0.997"""
 
 
 class Contestant(NamedTuple):
     state: Tree
     update: Callable[[int, Tree], Tree]  # (its number from 1, state), compiled
     weights: Callable[[Tree], Tree]  # of a state
-    apply: Callable  # by the policy contract, with no memory
+    policy: tuple[Callable, Callable]  # by the policy contract
     batch_size: int
     num_updates: int
 
 
 class Outcome(NamedTuple):
     minutes: dict[int, float]  # to each mark that was reached
+    total_minutes: float
     last_score: float
     steps: int
     speed: float  # steps a second, compiling aside
     gigabytes: float
 
 
-def ours(*flags: str) -> Contestant:
-    args = parse_flags(ippo_ff.Args, flags)
-    state = ippo_ff.init_state(env := ippo_ff.make_env(args), args)
-    step = ippo_ff.update.lower(env, ippo_ff.at_update(args, 1), state).compile()
+def ours(learner: str, flags: str = "") -> Contestant:
+    trainer, args = load(learner, [*flags.split(), "--seed", "5"])
+    env = trainer.make_env(args)
+    state = trainer.init_state(env, args)
+    step = trainer.update.lower(env, trainer.at_update(args, 1), state).compile()
 
     def update(number: int, state: Tree) -> Tree:
-        return step(ippo_ff.at_update(args, number), state)[0]
+        state, _ = step(trainer.at_update(args, number), state)
+        return state
 
-    apply = ippo_ff.make_policy(env, asdict(args))[1]
-    return Contestant(state, update, lambda state: state.params, apply, args.batch_size, args.num_updates)
+    policy = trainer.make_policy(env, asdict(args))
+    return Contestant(state, update, lambda state: state.params, policy, args.batch_size, args.num_updates)
 
 
 def config_of(script: Path) -> Path:
@@ -86,41 +88,58 @@ def peer(script: Path) -> Contestant:
         return carry, network(params, (obs, None, 1.0 * legal))[0].logits
 
     sizes = config["NUM_ENVS"] * config["NUM_STEPS"], int(config["NUM_UPDATES"])
-    return Contestant(start, lambda _, state: step(state), lambda state: state[0][0].params, apply, *sizes)
+    policy = (lambda _: ()), apply
+    return Contestant(start, lambda _, state: step(state), lambda state: state[0][0].params, policy, *sizes)
 
 
-def race(enter: Callable[[], Contestant], cap_minutes: float) -> Outcome:
+def race(enter: Callable[[], Contestant], cap_minutes: float, most_updates: float = math.inf) -> Outcome:
     """The clock counts compiling and training, and not the scoring: 500 greedy games, the same for all."""
     jax.config.update("jax_enable_compilation_cache", False)
     env = make_env(common_game([], 2))
     clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
     began = clock()
     contestant = enter()
-    state = contestant.state
-    apply = jax.jit(contestant.apply)
-    minutes = dict[int, float]()
     compiling = spent = scored_at = clock() - began
+    initial_carry, apply = contestant.policy
+    apply = jax.jit(apply)
+
+    def score_of(state: Tree) -> float:
+        weights = contestant.weights(state)
+        policy = Policy(Entry(Path()), initial_carry, lambda _, *inputs: apply(weights, *inputs), None)
+        return play(env, [policy] * 2, Rules(500))["mean"]
+
+    state = contestant.state
+    minutes: dict[int, float] = {}
     for number in range(1, contestant.num_updates + 1):
         began = clock()
         state = jax.block_until_ready(contestant.update(number, state))
         spent += clock() - began
-        if (last := spent >= 60 * cap_minutes or number == contestant.num_updates) or spent - scored_at > SCORE_EVERY:
-            act = partial(lambda weights, _, *inputs: apply(weights, *inputs), contestant.weights(state))
-            score = play(env, [Policy(Entry(Path()), lambda _: (), act, None)] * 2, Rules(500))["mean"]
+        is_last = spent >= 60 * cap_minutes or number in (contestant.num_updates, most_updates)
+        if is_last or spent - scored_at > max(5, spent / 25):
+            score = score_of(state)
             scored_at = spent
-            minutes = {mark: spent / 60 for mark in MARKS if score >= mark and spent <= 60 * cap_minutes} | minutes
-            if last or len(minutes) == len(MARKS):
+            for mark in MARKS:
+                if score >= mark:
+                    minutes.setdefault(mark, spent / 60)
+            if is_last or len(minutes) == len(MARKS):
                 break
     steps = number * contestant.batch_size
-    return Outcome(minutes, score, steps, steps / (spent - compiling), peak_gigabytes())
+    return Outcome(minutes, spent / 60, score, steps, steps / (spent - compiling), peak_gigabytes())
+
+
+def alone(enter: Callable[[], Contestant], cap_minutes: float, most_updates: float = math.inf) -> Outcome:
+    with new_process(one_core=True) as process:
+        return process.submit(race, enter, cap_minutes, most_updates).result()
 
 
 @dataclass
 class Args:
     peer: Path | None = None
     """baselines/IPPO/ippo_ff_hanabi.py in your checkout of JaxMARL; it needs hydra-core and distrax"""
-    cap_minutes: float = 3
-    """give up on a score after this long; 0 leaves the race out"""
+    cap_minutes: float = 20
+    """stop a run after this long; 0 leaves the race out"""
+    paper_size: bool = True
+    """also time three updates of the paper preset, and of the peer"""
 
     def __post_init__(self) -> None:
         for path in (self.peer, config_of(self.peer)) if self.peer else ():
@@ -131,20 +150,32 @@ class Args:
 
 
 def main(args: Args) -> None:
-    entries = {"JaxMARL's IPPO": partial(peer, args.peer)} if args.peer else {}
-    entries |= {
-        f"ippo_ff.py --preset {name}": partial(ours, "--preset", name, "--seed", "5") for name in ("paper", "laptop")
+    racers = {
+        "ppo_cards.py": partial(ours, "cards"),
+        "ippo_ff.py --preset laptop": partial(ours, "ff", "--preset laptop"),
+        "the command of policies/2p": partial(ours, "ff", SHIPPED),
     }
-    titles = "last SP", "steps", "steps/s", "peak GB"
-    print_head("one core, or one GPU", *(f"minutes to SP {mark}" for mark in MARKS), *titles)
-    for name, enter in entries.items():
+    marks = [f"minutes to SP {mark}" for mark in MARKS]
+    print_head("one core, or one GPU", *marks, "minutes in all", "last SP", "steps", "steps/s", "peak GB")
+    for name, enter in racers.items():
+        end = alone(enter, args.cap_minutes)
+        times = [f"{end.minutes[mark]:.1f}" if mark in end.minutes else "not reached" for mark in MARKS]
+        ending = f"{end.total_minutes:.1f}", f"{end.last_score:.1f}", f"{end.steps:,}"
+        print_row(name, *times, *ending, f"{end.speed:,.0f}", f"{end.gigabytes:.1f}")
+    if not args.paper_size:
+        return
+
+    # These are sized for a GPU. On a CPU they make a few updates in minutes, which says nothing about a score.
+    giants = {"ippo_ff.py": partial(ours, "ff")}
+    if args.peer:
+        giants["JaxMARL's IPPO"] = partial(peer, args.peer)
+    print_head("three updates at the paper's size", "steps/s", "peak GB")
+    for name, enter in giants.items():
         try:
-            with new_process(one_core=True) as process:
-                end = process.submit(race, enter, args.cap_minutes).result()
+            end = alone(enter, args.cap_minutes, most_updates=3)
         except ImportError as error:
             sys.exit(f"error: --peer cannot run ({error}): pip install hydra-core distrax")
-        times = [f"{end.minutes[mark]:.1f}" if mark in end.minutes else f"over {args.cap_minutes:g}" for mark in MARKS]
-        print_row(name, *times, f"{end.last_score:.1f}", f"{end.steps:,}", f"{end.speed:,.0f}", f"{end.gigabytes:.1f}")
+        print_row(name, f"{end.speed:,.0f}", f"{end.gigabytes:.1f}")
 
 
 if __name__ == "__main__":

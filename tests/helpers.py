@@ -22,6 +22,7 @@ CARDS_TINY = " ".join(TINY).replace("--games-per-pass 2", "--token-size 6").spli
 BATCH = 56
 UPDATES = 200
 TRAINERS = ["ippo_ff", "ippo_lstm", "mappo_pp_lstm"]
+EVERY_TRAINER = [*TRAINERS, "ppo_cards"]
 BOT = ROOT / "examples" / "rule_bot.py"
 
 

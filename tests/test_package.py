@@ -100,6 +100,8 @@ def test_imports_run_one_way():
     layers |= dict(analysis=5, sweep=5, partners=5, interface=6, __init__=7)
     scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
     for path in (ROOT / "hanabi_xp").rglob("*.py"):
+        if "sys.modules[__name__] =" in path.read_text(encoding="utf-8"):  # only a released name of another module
+            continue
         part = path.relative_to(ROOT / "hanabi_xp").parts[0].removesuffix(".py")
         for top, *rest in (name.split(".") for name in imported_names(path.read_bytes())):
             assert top not in scripts, path

@@ -185,10 +185,11 @@ def test_a_program_with_a_loop_of_its_own_trains_as_the_trainer_does(stored, mon
         trainer.last_save(fresh, args, trainer.describe(args))
 
 
-def test_replacing_a_name_that_has_moved_is_refused_and_not_ignored(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["ippo_ff.train", "ippo_ff.Logbook.log"])
+def test_replacing_a_name_that_has_moved_is_refused_and_not_ignored(run, tmp_path, monkeypatch, name):
     trainer = importlib.import_module("ippo_ff")
-    monkeypatch.setattr(trainer, "train", lambda *_: 0)
-    assert_refusal(run(trainer, *COMMAND, "--run-dir", tmp_path / "run"), "ippo_ff.train was replaced")
+    monkeypatch.setattr(name, lambda *_: 0)
+    assert_refusal(run(trainer, *COMMAND, "--run-dir", tmp_path / "run"), f"{name} was replaced")
     assert not list(tmp_path.iterdir())
 
 

@@ -50,4 +50,5 @@ def test_it_has_every_released_module_and_command(installed, tmp_path):
     code = f"import {', '.join(released)}; from importlib.metadata import distribution"
     code += "; print(*(command.value for command in distribution('hanabi-xp').entry_points))"
     commands = installed(tmp_path, "python", "-c", code).split()
+    assert "ppo_cards:main" in commands and "--token-size" in installed(tmp_path, "ppo_cards", "--help")
     assert {f"{name}:main" for name in released if released[name]["flags"]} <= set(commands)

@@ -29,7 +29,8 @@ def files_below(root: Path) -> list[Path]:
     files = []
     seen = set()
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        seen.add(real := Path(folder).resolve())
+        real = Path(folder).resolve()
+        seen.add(real)
         # A link to a folder above would lead out of the root. A real folder wins over a link to it.
         links_first = sorted(folders, key=lambda name: not (real / name).is_symlink())
         fresh = {(real / name).resolve(): name for name in links_first}  # Of two ways to a folder, the later is kept.

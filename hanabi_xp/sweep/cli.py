@@ -27,6 +27,8 @@ from hanabi_xp.sweep.flags import FindAlpha, Grid, Status, Sweep, parse, setting
 from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, noted, status
 from hanabi_xp.training.machine import takes_days_on_a_cpu
 
+DEMOS = "cards", "laptop", "demo"  # They end with the heatmap of every pair.
+
 
 def as_flags(values: dict[str, object]) -> list[str]:
     flags = []
@@ -174,7 +176,7 @@ def split(name: str, runs: Sequence[Run], out: Path) -> dict[Path, list[Run]]:
 
 def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
     """The evaluations, and then a table of them all."""
-    within = options.within_groups if isinstance(options, Grid) else name not in ("laptop", "demo", "figure4")
+    within = options.within_groups if isinstance(options, Grid) else name not in (*DEMOS, "figure4")
     evaluations = [evaluate(part, folder, within, options) for folder, part in split(name, runs, out).items()]
     table = sweep_table(evaluations, {str(folder / "policy.safetensors"): x for folder, x in published.items()})
     write_table(table, out / "summary")
@@ -182,7 +184,7 @@ def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]
         print(f"\n{as_text(table)}This table is {out / 'summary.md'}.")
     if name == "figure4" and (path := write_panels(evaluations, out / "figure4.png")):
         print(f"The figure is {path}.")
-    if name in ("laptop", "demo") and (out / "matrix.png").exists():
+    if name in DEMOS and (out / "matrix.png").exists():
         print(f"The heatmap is {out / 'matrix.png'}.")
     if isinstance(options, FindAlpha):
         groups = [group for group in evaluations[0]["groups"] if not group["snapshot"]]

@@ -70,6 +70,10 @@ FIGURE4 = [
 ]
 
 LAPTOP = [Setting(FF, dict(preset="laptop", ent_coef=alpha), FRESH) for alpha in (0.035, 0.25)]  # tuned on 1 to 4
+CARDS = [  # tuned on seeds 1 to 4
+    Setting("ppo_cards", dict(ent_coef=0.005, final_ent_coef=None), FRESH),
+    Setting("ppo_cards", dict(ent_coef=0.15, final_ent_coef=0.02), FRESH),
+]
 DEMO = [Setting(FF, dict(preset="mini", ent_coef=alpha)) for alpha in (0.01, 0.10)]
 
 

@@ -32,12 +32,20 @@ class Sweep:
 
 @dataclass(kw_only=True)
 class Laptop(Sweep):
-    """Low and high entropy on standard Hanabi, in minutes: 8 runs."""
+    """Low and high entropy on standard Hanabi with ippo_ff.py, in minutes: 8 runs."""
 
     num_games: int = 1000
     """games for each seating"""
     seeds: tuple[int, ...] = experiments.FRESH
     """for each coefficient"""
+
+
+@dataclass(kw_only=True)
+class Cards(Laptop):
+    """Low and high entropy on standard Hanabi with ppo_cards.py, in minutes: 8 runs."""
+
+    num_games: int = 500
+    """games for each seating"""
 
 
 @dataclass(kw_only=True)
@@ -79,7 +87,8 @@ class Status:
 
 
 Command: Any = (
-    Laptop
+    Cards
+    | Laptop
     | Annotated[Sweep, subcommand("demo", description="Low and high entropy on the mini game, in minutes: 8 runs.")]
     | Annotated[Sweep, subcommand("table1", description="The paper's Table 1: 33 runs.")]
     | Annotated[Sweep, subcommand("table2", description="The paper's Table 2: 72 runs.")]
@@ -107,5 +116,6 @@ def settings_of(name: str, options: Sweep) -> list[Setting]:
             raise Refusal("--tolerance must be 0 or more, and --min-sp from 0 to 1")
         return [Setting(options.script, dict(ent_coef=alpha), options.seeds) for alpha in options.ent_coefs]
     if isinstance(options, Laptop):
-        return [setting._replace(seeds=options.seeds) for setting in experiments.LAPTOP]
+        settings = experiments.CARDS if isinstance(options, Cards) else experiments.LAPTOP
+        return [setting._replace(seeds=options.seeds) for setting in settings]
     return getattr(experiments, name.upper())

@@ -143,4 +143,6 @@ def add_released_names(args_class: type[Flags]) -> None:
     )
     script.moved = {name: value for name, value in names.items() if not hasattr(script.module, name)}
     vars(script.module).update(script.moved)
+    if "Logbook" in script.moved:
+        script.moved |= {f"Logbook.{name}": value for name, value in vars(Logbook).items() if callable(value)}
     args_class.presets = presets  # A program that edits PRESETS, LAPTOP or MINI edits the ones in use.

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -157,7 +158,7 @@ def require_ready(args: Flags) -> None:
     """Refuse what would fail later, while nothing has been written."""
     trainer = args.script.module
     for name, value in args.script.moved.items():
-        if getattr(trainer, name, value) is not value:
+        if attrgetter(name)(trainer) is not value:
             way_out = "copy the trainer and edit it, as docs/hack.md shows"
             raise Refusal(f"{args.script.name}.{name} was replaced, but the trainer no longer uses it: {way_out}")
     if jax.default_backend() == "cpu":

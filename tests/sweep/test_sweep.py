@@ -10,16 +10,19 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+import ppo_cards
 import xp_eval
 import xp_sweep
 from hanabi_xp.report.tables import as_markdown, sweep_table
 from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
+from hanabi_xp.training import parse_flags
 from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, load, wait_for
 
 TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
@@ -89,6 +92,15 @@ def test_the_laptop_sweep_takes_the_dtype_that_suits_the_processor(planned, monk
     assert {(run["dtype"], run["num_colors"], run["card_features"]) for run in runs} == {(dtype, 5, True)}
     assert Counter(run["seed"] for run in runs) == dict.fromkeys((5, 6, 7, 8), 2)
     assert {(run["dtype"], run["num_colors"]) for run in planned("demo").values()} == {("float32", 3)}
+
+
+def test_the_cards_sweep_is_the_default_run_and_the_same_at_low_entropy(sweep):
+    outcome, out = sweep("cards", "--dry-run")
+    runs = [parse_flags(ppo_cards.Args, shlex.split(line)[2:]) for line in out.splitlines()]
+    high = parse_flags(ppo_cards.Args, [])
+    low = replace(high, ent_coef=0.005, final_ent_coef=None)
+    expected = [replace(args, seed=seed) for args in (low, high) for seed in (5, 6, 7, 8)]
+    assert outcome == 0 and [replace(args, run_dir=None) for args in runs] == expected
 
 
 def test_other_flags_go_to_the_trainers(planned):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from hanabi_xp.training.identity import SEALS, hash_of
-from tests.helpers import ROOT, TRAINERS
+from tests.helpers import EVERY_TRAINER, ROOT
 
 OWN = ["Args", "Network"]
 
@@ -36,6 +36,15 @@ def test_trainers_differ_only_in_their_networks(script, differences):
     assert {name for name in ours | theirs if ours.get(name) != theirs.get(name)} == differences
 
 
+def test_the_card_trainer_has_the_others_game_schedules_and_loop():
+    ours = definitions("ppo_cards")
+    theirs = definitions("ippo_lstm")
+    shared = (
+        "deal redeal new_games step_games legal_moves log_policy at_update init_wandb log training_loop main".split()
+    )
+    assert [ours[name] for name in shared] == [theirs[name] for name in shared]
+
+
 @pytest.mark.parametrize(("script", "flag"), [("mappo_pp_lstm", "critic:"), ("ippo_ff", "mover_only:")])
 def test_a_trainer_adds_only_one_flag(script, flag):
     ours, theirs = (definitions(name)["Args"].splitlines() for name in (script, "ippo_lstm"))
@@ -43,7 +52,7 @@ def test_a_trainer_adds_only_one_flag(script, flag):
     assert ours[:at] + ours[at + 2 :] == theirs
 
 
-@pytest.mark.parametrize("script", TRAINERS)
+@pytest.mark.parametrize("script", EVERY_TRAINER)
 def test_a_trainer_imports_only_the_training_package_of_ours(script):
     nodes = list(ast.walk(ast.parse((ROOT / f"{script}.py").read_text(encoding="utf-8"))))
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
@@ -59,7 +68,7 @@ def test_importing_a_trainer_loads_no_matplotlib_and_starts_no_backend():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == ["False", "False"]
 
 
-@pytest.mark.parametrize("script", TRAINERS)
+@pytest.mark.parametrize("script", EVERY_TRAINER)
 def test_the_trainers_are_sealed(script):
     is_sealed = hash_of((ROOT / f"{script}.py").read_text(encoding="utf-8")) in json.loads(SEALS.read_bytes())[script]
     assert is_sealed, f"{script}.py changed, and would refuse earlier runs. If that is a release, run `make seal`"

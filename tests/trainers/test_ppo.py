@@ -115,12 +115,8 @@ def test_loss_equals_a_slow_numpy_version(played):
 
 def as_stock_cells(params):
     params = dict(params)
-    for layer in range(2) if (lstm := params.pop("lstm", None)) else ():
-        parts = (lstm[f"input{layer}"]["kernel"], lstm[f"memory{layer}"], lstm[f"input{layer}"]["bias"])
-        cell = {}
-        for gate, x, h, bias in zip("ifgo", *(np.split(part, 4, -1) for part in parts), strict=True):
-            cell |= {f"i{gate}": {"kernel": x}, f"h{gate}": {"kernel": h, "bias": bias}}
-        params[f"lstm{layer}"] = {"cell": cell}
+    if lstm := params.pop("lstm", None):
+        params |= {f"lstm{layer}": {"cell": plain.stock_cell(lstm, layer)} for layer in range(2)}
     return params
 
 

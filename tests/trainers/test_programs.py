@@ -7,7 +7,9 @@ import jax
 import numpy as np
 import pytest
 
+import ppo_cards
 from hanabi_xp.evaluation import play as xp_play
+from hanabi_xp.training import parse_flags
 from tests.helpers import LEARNERS, load
 
 
@@ -38,6 +40,11 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
     choose = xp_play.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
     for traced in (deal, act, choose, xp_play.advance.trace(env, table, choose.out_info[0])):
         assert "5000x" in for_cuda(traced)
+
+
+def test_the_card_trainer_lowers_for_cuda_with_no_host_callback():
+    _, _, text = lower_update(ppo_cards, parse_flags(ppo_cards.Args, []))
+    assert "tensor<16x128x2x5x55xf32>" in text and "tf.aliasing_output" in text
 
 
 def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_host(learner_of, monkeypatch):
