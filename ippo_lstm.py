@@ -548,6 +548,7 @@ def log(args: Args, run: Run, number: int, metrics: dict[str, Array]) -> None:
     row |= {name: x.item() for name, x in metrics.items()}
     now = at_update(args, number)
     row |= {"charts/learning_rate": now.learning_rate, "charts/ent_coef": now.ent_coef}
+    row["charts/bomb_weight"] = 1.0 if now.bomb_weight is None else now.bomb_weight
     run.write(row)
     if args.track:
         run.wandb.log(row)

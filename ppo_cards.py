@@ -269,20 +269,20 @@ def look(env: HanabiEnv, memory: Memory, obs: Array, own_hand: Array) -> View:
     mine /= jnp.maximum(mine.sum(-1, keepdims=True), 1)
     views = jnp.concatenate([mine, held, belief, own_hand.reshape(slots, cards)])
     known, public, truth = jnp.split(matmul(views, jnp.stack(kinds).T), [seats * slots, 2 * seats * slots])
-    hints = matmul(views, np.hstack([np.eye(colors)[color], np.eye(ranks)[rank]]))
+    hints = matmul(views, np.hstack([np.eye(colors)[color], np.eye(ranks)[rank]]))  # the chance that each touches it
     known_color, known_rank = cut(hints[: seats * slots], colors)
     public_color, public_rank = cut(hints[seats * slots : -slots], colors)
 
-    tokens = [known, known_rank, known[:, :2] > 0.999]  # The last says: certainly playable, certainly dead.
+    tokens = [known, known_rank, known[:, :2] > 0.999]  # Above 0.999 it is certainly playable, or certainly dead.
     tokens += [public[:, :5], public_rank, public[:, :2] > 0.999, (public_color > 0).mean(-1, keepdims=True)]
-    tokens += [x.max(-1, keepdims=True) > 0.999 for x in (public_color, public_rank)]
+    tokens += [x.max(-1, keepdims=True) > 0.999 for x in (public_color, public_rank)]  # Is its colour, or rank, known?
     tokens += [matmul(x, x[slots:].T) for x in (known_color, known_rank)]  # sharing one with each card that I see
     tokens += [told, memory.fresh.reshape(-1, 1), memory.hints.reshape(seats * slots, -1)]
 
     needed = (~dead).sum()
     played = (away < 0).reshape(colors, ranks)
     board = [counters, short_handed, deck.mean(), deck.sum() < np.array([1, 2, 3, 4, 6, 10, 20, 30]), memory.moves]
-    board += [2 * played.mean(), 2 * played.mean(0), 2 * needed / cards, 2 * cut_off.sum() / colors]
+    board += [2 * played.mean(), 2 * played.mean(0), 2 * needed / cards, 2 * cut_off.sum() / colors]  # scaled to near 1
     board += [deck.sum() + seats - needed < np.arange(4)]  # how few turns there are to spare
     return View(
         tokens=jnp.concatenate(tokens, -1).reshape(seats, slots, -1),
@@ -565,6 +565,7 @@ def log(args: Args, run: Run, number: int, metrics: dict[str, Array]) -> None:
     row |= {name: x.item() for name, x in metrics.items()}
     now = at_update(args, number)
     row |= {"charts/learning_rate": now.learning_rate, "charts/ent_coef": now.ent_coef}
+    row["charts/bomb_weight"] = 1.0 if now.bomb_weight is None else now.bomb_weight
     run.write(row)
     if args.track:
         run.wandb.log(row)
