@@ -23,6 +23,7 @@ from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hanabi_xp.checkpoint import require_ours
 from hanabi_xp.errors import flag, require, require_writable
 
 # Programs import all of these from here.
@@ -394,6 +395,7 @@ def check(args: Args) -> None:
     require(len(args.ent_coefs) <= 500, "--ent-coefs takes at most 500 values")
     require(0 <= args.seed < 2**32, f"--seed must be from 0 to {2**32 - 1:,}")
     require_writable("--out", args.out)
+    require_ours(args.out / "results.json", "recipe", "rows")
     if args.track:
         require_login()
 

@@ -63,6 +63,7 @@ def report(args: Args, results: Results) -> None:
 def main() -> None:
     args = tyro.cli(Args)
     with command(args, "The same command goes on from the seatings played so far."):
+        output.require_own_results(args.out)
         if args.track:
             output.require_login()
         report(args, evaluate(args))

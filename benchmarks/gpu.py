@@ -66,7 +66,7 @@ def measure(piece: str, out: Path, rehearse: bool) -> None:
 
 
 def run(piece: str, out: Path, rehearse: bool) -> None:
-    env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda,cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     if piece in TESTS:
         command = ["-m", "pytest", "-q", *TESTS[piece]]
         if not rehearse:

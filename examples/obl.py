@@ -22,7 +22,7 @@ Carry = tuple[Array, ...]  # (c, h), each [batch, layers, width]
 def make_policy(env: HanabiEnv, args: dict[str, object]) -> tuple[Callable[[int], Carry], Callable]:
     if (env.num_agents, env.obs_size, env.num_moves) != (2, 658, 21):
         raise ValueError("OBL plays only standard Hanabi for two")
-    path = Path(WEIGHTS or os.environ.get("OBL_WEIGHTS", "")).expanduser()
+    path = Path(os.path.expanduser(WEIGHTS or os.environ.get("OBL_WEIGHTS", "")))
     if not path.is_file():
         raise ValueError(f"set OBL_WEIGHTS to a .safetensors file of OBL's weights; {str(path)!r} is no file")
     weights = load_params(path)

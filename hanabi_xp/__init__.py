@@ -7,9 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hanabi_xp.interface import Policy, Results, UserError, cross_play, load_policy, load_results, plot
+    from hanabi_xp.interface import (
+        Agent,
+        Policy,
+        Results,
+        UserError,
+        cross_play,
+        load_agent,
+        load_policy,
+        load_results,
+        plot,
+    )
 
-__all__ = ["Policy", "Results", "UserError", "cross_play", "load_policy", "load_results", "plot"]
+__all__ = ["Agent", "Policy", "Results", "UserError", "cross_play", "load_agent", "load_policy", "load_results", "plot"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import safetensors
 
@@ -38,6 +39,7 @@ class Meta(TypedDict, total=False):
     source_hash: str
     lineage: str  # equal for the unedited releases of a trainer; the first release has only source_hash
     parent_seed: int  # only with --init-from
+    root_seed: int  # of the ancestor that began from random weights; earlier releases have only parent_seed
 
 
 class Damaged(Refusal):
@@ -70,6 +72,18 @@ def read_meta(path: Path, way_out: str | None = None) -> Meta:
     return meta
 
 
+def locate(path: Path) -> Path:
+    """The path itself, or if there is none, the shipped policies of that name: in a checkout, or inside a wheel."""
+    package = Path(__file__).resolve().parent
+    places = [path, package.parent / path, package / path] if path.parts[:1] == ("policies",) else []
+    return next((place for place in places if place.exists()), path)
+
+
+def root_seed(meta: Mapping[str, Any]) -> object:
+    """Runs with the same one began from the same random weights."""
+    return meta.get("root_seed", meta.get("parent_seed", meta.get("args", {}).get("seed")))
+
+
 def lineage(meta: Meta) -> str:
     return meta.get("lineage", meta.get("source_hash", ""))
 
@@ -81,6 +95,18 @@ def differences(game: GameSize, other: GameSize) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def require_ours(path: Path, *keys: str) -> None:
+    """A command replaces the JSON that it wrote last time, which has these keys, and nobody else's."""
+    if not path.exists():
+        return
+    try:
+        is_ours = {"format", *keys} <= json.loads(path.read_bytes()).keys()
+    except (ValueError, AttributeError):
+        is_ours = False
+    if not is_ours:
+        raise Refusal(f"{path} was not written by this command, and would be lost: move it, or choose another --out")
 
 
 def write_safely(path: Path, contents: bytes) -> None:

@@ -64,6 +64,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def as_name(typed: str) -> str:
+    """The inverse of `flag`, for a flag's name however it is typed."""
+    return typed.strip().lstrip("-").replace("-", "_")
+
+
 def require_writable(flag: str, folder: Path) -> None:
     existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):

@@ -6,20 +6,22 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
+from hanabi_xp.agent import ENGINES, Agent
 from hanabi_xp.errors import Refusal, UserError, as_library, require_writable
+from hanabi_xp.evaluation import policy as loading
 from hanabi_xp.evaluation import schema
 from hanabi_xp.evaluation.lineup import Lineup, progress
-from hanabi_xp.evaluation.options import Games, check
+from hanabi_xp.evaluation.options import Games, check, require_count
 from hanabi_xp.evaluation.policy import Loader, Tree, common_game, find_entries, make_env
 from hanabi_xp.report import output
 from hanabi_xp.report.arrange import arranged
-from hanabi_xp.report.plot import FIGURES, Look, draw
+from hanabi_xp.report.plot import FIGURES, Look, draw, draw_against
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
@@ -56,11 +58,14 @@ class Results:
         return matrix
 
     @as_library()
-    def arrange(self, order: Iterable[str | int] = (), rename: Mapping[str, str] | None = None) -> Results:
-        """A copy with its groups reordered and renamed, as by xp_plot's --order and --rename."""
-        names = [(str(old), new) for old, new in (rename or {}).items()]
-        first = [order] if isinstance(order, str) else [str(group) for group in order]
-        (data,) = arranged([self.data], first, names)
+    def arrange(
+        self, order: Iterable[str | int] = (), rename: Mapping[str, str] | None = None, *, math: bool = False
+    ) -> Results:
+        """A copy with its groups reordered and renamed, as by xp_plot's --order, --rename and --math."""
+        if not isinstance(rename, Mapping | None):
+            raise Refusal(f"rename must be a dict from old names to new ones, not {rename!r}")
+        names = [(str(old), str(new)) for old, new in (rename or {}).items()]
+        (data,) = arranged([self.data], [str(group) for group in _listed(order)], names, math)
         return Results(data)
 
     @as_library()
@@ -85,13 +90,30 @@ class Policy(NamedTuple):
 def _path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Refusal(f"{path!r} is no path: give a str or a Path")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))
+
+
+def _listed(values: object) -> list[Any]:
+    """None is no value, and one value needs no list around it."""
+    if values is None:
+        return []
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
 
 
 def _paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    if isinstance(paths, str) or not isinstance(paths, Iterable):
-        return [_path(paths)]
-    return [_path(path) for path in paths]
+    return [_path(path) for path in _listed(paths)]
+
+
+def _color_range(value: object) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    try:
+        low, high = map(float, _listed(value))
+    except (TypeError, ValueError):
+        raise Refusal(f"color_range must be two scores, a low and a high, not {value!r}") from None
+    return low, high
 
 
 @as_library()
@@ -134,11 +156,12 @@ def cross_play(
     check(args)
     if folder:
         require_writable("out", folder)
+        output.require_own_results(folder)
     if track:
         if not folder:
             raise Refusal("track=True needs `out`, a folder for the figures that it sends")
         output.require_login()
-    ignore = [ignore_setting] if isinstance(ignore_setting, str) else ignore_setting
+    ignore = [str(name) for name in _listed(ignore_setting)]
     lineup = Lineup.find(args, snapshots, max_seatings, ignore)
     seatings = lineup.seat(within_groups, mixed, max_mixed)
     results = lineup.summarise(lineup.play(make_env(lineup.game), progress(seatings), folder))
@@ -147,6 +170,18 @@ def cross_play(
         if track:
             output.send_to_wandb(results, figures, folder, wandb_project_name, wandb_entity)
     return Results(results)
+
+
+def _load(
+    path: PathLike, num_players: int | None, script: PathLike | Iterable[PathLike], trust_source: bool
+) -> tuple[HanabiEnv, loading.Policy]:
+    args = Games((_path(path),), script=_paths(script))
+    check(args)
+    entries = find_entries(args.paths)
+    if len(entries) > 1:
+        raise Refusal(f"{path} holds {len(entries)} policies: give one, such as {entries[0].path}")
+    env = make_env(common_game(entries, num_players))
+    return env, Loader(env, args.script, trust_source).load(entries[0])
 
 
 @as_library()
@@ -158,14 +193,27 @@ def load_policy(
     trust_source: bool = False,
 ) -> Policy:
     """From a checkpoint, a run folder or a partner file."""
-    args = Games((_path(path),), script=_paths(script))
-    check(args)
-    entries = find_entries(args.paths)
-    if len(entries) > 1:
-        raise Refusal(f"{path} holds {len(entries)} policies: give one, such as {entries[0].path}")
-    env = make_env(common_game(entries, num_players))
-    policy = Loader(env, args.script, trust_source).load(entries[0])
-    return Policy(env, policy.params, policy.initial_carry, policy.apply, entries[0].meta.get("args", {}))
+    env, policy = _load(path, num_players, script, trust_source)
+    return Policy(env, policy.params, policy.initial_carry, policy.apply, policy.entry.meta.get("args", {}))
+
+
+@as_library()
+def load_agent(
+    path: PathLike,
+    observations: str | None = None,
+    *,
+    num_players: int | None = None,
+    script: PathLike | Iterable[PathLike] = (),
+    trust_source: bool = False,
+    seed: int = 0,
+) -> Agent:
+    """One seat's player for another engine. `observations` is "hle" or "jaxmarl", and `seed` breaks ties."""
+    if not isinstance(observations, str) or observations not in ENGINES:
+        hle = 'observations="hle" for the Hanabi Learning Environment, OpenSpiel and PettingZoo'
+        raise Refusal(f'say whose observations the agent gets: {hle}, or observations="jaxmarl"')
+    require_count("seed", seed, 0)
+    env, policy = _load(path, num_players, script, trust_source)
+    return Agent(env, policy, observations, seed)
 
 
 @as_library()
@@ -178,11 +226,21 @@ def load_results(path: PathLike) -> Results:
 
 @as_library()
 def plot(
-    results: Results, name: str = "matrix", *, title: str | None = None, color_range: tuple[float, float] | None = None
+    results: Results,
+    name: str = "matrix",
+    *,
+    title: str | None = None,
+    color_range: tuple[float, float] | None = None,
+    x: str | None = None,
+    math: bool = False,
+    style: Any = None,
 ) -> Figure:
-    """One of xp_eval's figures: matrix, blocks, entropy or steps."""
+    """One of xp_eval's figures: matrix, blocks, entropy or steps. With `x`, SP and XP against that setting instead."""
     if not isinstance(results, Results):
         raise Refusal(f"plot needs what cross_play or load_results returns, not a {type(results).__name__}")
-    if name not in FIGURES:
+    if not isinstance(name, str) or name not in FIGURES:
         raise Refusal(f"there is no figure {name!r}: choose from {', '.join(FIGURES)}")
-    return draw(results.data, [name], Look(title, color_range))[name]
+    look = Look(None if title is None else str(title), _color_range(color_range), math, _listed(style))
+    if x is not None:
+        return draw_against(results.data, str(x), look)
+    return draw(results.data, [name], look)[name]

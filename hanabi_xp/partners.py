@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -96,7 +97,7 @@ def load_once(paths: tuple[str, ...], players: int, cards: tuple[int, ...], *siz
         max_info_tokens=hints,
         max_life_tokens=lives,
     )
-    if not (entries := find_entries([Path(path).expanduser() for path in paths])):
+    if not (entries := find_entries([Path(os.path.expanduser(path)) for path in paths])):
         raise Refusal("give --partners: checkpoints, folders of runs or partner .py files")
     for entry in entries:
         if entry.meta and (differ := differences(entry.meta["game"], game)):

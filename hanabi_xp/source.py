@@ -16,12 +16,30 @@ from hanabi_xp.errors import Refusal
 SCRIPTS = Path(__file__).resolve().parents[1]  # where the built-in scripts are, in a checkout and when installed
 
 
+HELPERS: set[str] = set()  # the modules that were imported for a file that we ran, and not by the user
+
+
 @cache
 def run_source(source: str, path: Path) -> types.ModuleType:
+    """Once for each source. That suits a trainer, whose weights come from elsewhere."""
+    return run_afresh(source, path)
+
+
+def run_afresh(source: str, path: Path) -> types.ModuleType:
+    """The file and its helpers run again, so whatever they load is as it is now."""
+    for name, file in helpers(source, path, set()):
+        if name not in sys.modules:
+            HELPERS.add(name)
+        elif name in HELPERS and getattr(sys.modules[name], "__file__", None) == str(file):
+            del sys.modules[name]
+            package, _, last = name.rpartition(".")
+            if package in sys.modules:  # Or `from package import helper` would still find it.
+                vars(sys.modules[package]).pop(last, None)
     module = types.ModuleType(f"policy_{digest([source, str(path)])[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    sys.path.append(str(path.parent))  # A partner may import its neighbours.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # A partner may import its neighbours.
     code = compile(source, path, "exec")
     try:
         exec(code, module.__dict__)
@@ -73,17 +91,22 @@ def file_imported_as(name: str) -> Path | None:
     return None
 
 
-def require_own_neighbours(source: str | bytes, path: Path, seen: set[str]) -> None:
-    """Python has one module to a name, so of two files' helpers with one name, both would get the first."""
+def helpers(source: str | bytes, path: Path, seen: set[str]) -> Iterator[tuple[str, Path]]:
+    """The modules in the file's own folder that it imports, and that those import, each with its file."""
     for name in imported_names(source):
         parts = name.split(".")
-        own = module_file(path.parent.joinpath(*parts))
-        if not own or name in seen or parts[0] in libraries(path.parent):
-            continue
-        seen.add(name)
+        file = module_file(path.parent.joinpath(*parts))
+        if file and name not in seen and parts[0] not in libraries(path.parent):
+            seen.add(name)
+            yield name, file
+            yield from helpers(file.read_bytes(), path, seen)
+
+
+def require_own_neighbours(source: str | bytes, path: Path, seen: set[str]) -> None:
+    """Python has one module to a name, so of two files' helpers with one name, both would get the first."""
+    for name, own in helpers(source, path, seen):
         text = own.read_bytes()
         taken = file_imported_as(name) or own
         # An identical copy will do, unless it finds other files by its own place.
         if not taken.samefile(own) and (taken.read_bytes() != text or b"__file__" in text):
             raise Refusal(f"{path} imports {name}, and would get {taken} in place of {own}: rename one of them")
-        require_own_neighbours(text, path, seen)

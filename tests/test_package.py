@@ -2,15 +2,17 @@
 
 import inspect
 import json
+import sys
 from dataclasses import MISSING, fields
 
 import numpy as np
 import pytest
 
 import hanabi_xp
+import reinforce_toys
 import xp_eval
 from hanabi_xp.source import imported_names
-from tests.helpers import BOT, DATA, ROOT, read
+from tests.helpers import BOT, DATA, ROOT, assert_refusal, contents, read
 
 MINI = ROOT / "policies" / "ff_ent0.1"
 
@@ -61,6 +63,42 @@ def test_groups_are_renamed_and_a_figure_is_restyled_from_python():
     assert results == hanabi_xp.load_results(DATA / "format1")
 
 
+def test_one_value_needs_no_list_and_none_is_no_value(tmp_path):
+    results = hanabi_xp.load_results(DATA / "format1")
+    assert results.arrange(order=2) == results.arrange(order=[2]) != results
+    assert results.arrange(rename={1: 5}).groups[0]["name"] == "5"
+    assert hanabi_xp.plot(results, color_range=np.array([0, 25])).axes[0].images[0].get_clim() == (0, 25)
+    assert (
+        hanabi_xp.cross_play(MINI / "seed1", num_games=50, ignore_setting=None, script=None).groups[0]["sp"]["n"] == 1
+    )
+
+
+def test_another_programs_results_are_left_alone(evaluate, run, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "results.json").write_text('{"format": 1, "accuracy": 0.9}')
+    (tmp_path / "out" / "matrix.png").write_text("mine")
+    before = contents(tmp_path)
+    assert_refusal(evaluate(BOT), "results.json", "--out")
+    assert_refusal(run(reinforce_toys, "--out", tmp_path / "out"), "results.json", "--out")
+    with pytest.raises(hanabi_xp.UserError, match="results.json"):
+        hanabi_xp.load_results(DATA / "format1").save(tmp_path / "out")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("loads_in", ["stale_partner", "stale_helper"])
+def test_a_partner_plays_with_its_weights_as_they_are_now(tmp_path, monkeypatch, loads_in):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    load = f"import numpy\nW = numpy.load({str(tmp_path / 'w.npy')!r})\n"
+    (tmp_path / "stale_helper.py").write_text(load)
+    head = load if loads_in == "stale_partner" else "from stale_helper import W\n"
+    body = "def make_policy(env, args):\n    return lambda size: (), lambda _, carry, obs, legal: (carry, legal * W)\n"
+    (tmp_path / "stale_partner.py").write_text(head + body)
+    for weight in (1.0, 2.0):
+        np.save(tmp_path / "w.npy", weight)
+        policy = hanabi_xp.load_policy(tmp_path / "stale_partner.py")
+        assert policy.apply({}, (), np.zeros((1, 658)), np.ones((1, 21), bool))[1].max() == weight
+
+
 def test_a_loaded_policy_answers_its_probe(trained):
     policy = hanabi_xp.load_policy(str(trained("lstm")))
     stored = read(trained("lstm") / "policy.safetensors")[0]
@@ -86,6 +124,10 @@ def test_a_loaded_policy_answers_its_probe(trained):
         (lambda: hanabi_xp.load_results(DATA / "format1" / "interface.json"), "not a whole"),
         (lambda: hanabi_xp.load_results(DATA / "format1").save(BOT), "rule_bot.py"),
         (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), "pie"), "choose from"),
+        (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), ["matrix"]), "choose from"),
+        (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), color_range=25), "two scores"),
+        (lambda: hanabi_xp.load_results(DATA / "format1").arrange(rename=["a"]), "must be a dict"),
+        (lambda: hanabi_xp.load_results("~nobody_x/a"), "No such file"),
         (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), "steps"), "snapshots"),
     ],
 )
@@ -97,7 +139,7 @@ def test_a_mistake_is_an_ordinary_exception(mistake, words):
 
 def test_imports_run_one_way():
     layers = dict(errors=0, checkpoint=1, source=2, training=2, payoffs=2, evaluation=3, report=4)
-    layers |= dict(analysis=5, sweep=5, partners=5, interface=6, __init__=7)
+    layers |= dict(analysis=5, sweep=5, partners=5, agent=5, interface=6, __init__=7)
     scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
     for path in (ROOT / "hanabi_xp").rglob("*.py"):
         if "sys.modules[__name__] =" in path.read_text(encoding="utf-8"):  # only a released name of another module

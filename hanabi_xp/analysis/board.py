@@ -29,12 +29,21 @@ def encode(env: HanabiEnv, kind: str, value: int, offset: int = 0) -> int:
     return [decode(env, action) for action in range(env.num_moves - 1)].index((kind, value, offset))
 
 
-def hint_name(kind: str, value: int) -> str:
-    return COLORS[value] if kind == "color" else str(value + 1)
+def color_names(num_colors: int) -> list[str]:
+    """As on hanab.live, whose game of three suits has no yellow."""
+    return ["red", "green", "blue"] if num_colors == 3 else COLORS[:num_colors]
 
 
-def shown(cards: Iterable[Card]) -> str:
-    return " ".join(f"{LETTERS[color]}{rank + 1}" for color, rank in cards)
+def color_letters(num_colors: int) -> str:
+    return "".join(name[0].upper() for name in color_names(num_colors))
+
+
+def hint_name(kind: str, value: int, num_colors: int = 6) -> str:
+    return color_names(num_colors)[value] if kind == "color" else str(value + 1)
+
+
+def shown(cards: Iterable[Card], num_colors: int = 6) -> str:
+    return " ".join(f"{color_letters(num_colors)[color]}{rank + 1}" for color, rank in cards)
 
 
 class Possible(NamedTuple):
@@ -136,7 +145,7 @@ class Board:
         seat, places = self.target(action)
         if offset:
             receiver = f" to {seat}" if self.env.num_agents > 2 else ""
-            return f"hint {hint_name(kind, value)}{receiver}"
+            return f"hint {hint_name(kind, value, self.env.num_colors)}{receiver}"
         return f"{kind} {self.slot(seat, places[0])}"
 
     def narrate(self, action: int) -> str:
@@ -145,23 +154,34 @@ class Board:
         slots = " ".join(str(self.slot(seat, place)) for place in places[::-1])
         card = self.deck[places[0]]
         if offset:
-            return f"seat {self.seat} hints {hint_name(kind, value)} to seat {seat}: slot {slots}"
+            return f"seat {self.seat} hints {hint_name(kind, value, self.env.num_colors)} to seat {seat}: slot {slots}"
         verb = "misplays" if kind == "play" and not self.fits(card) else f"{kind}s"
-        return f"seat {seat} {verb} {shown([card])} from slot {slots}"
+        return f"seat {seat} {verb} {self.named([card])} from slot {slots}"
+
+    def named(self, cards: Iterable[Card]) -> str:
+        return shown(cards, self.env.num_colors)
 
     def knowledge(self, place: int) -> str:
         """The colours and the ranks that the card may have, or ? for any."""
         colors, ranks = map(sorted, self.possible[place])
-        letters = "".join(LETTERS[color] for color in colors) if len(colors) < self.env.num_colors else "?"
-        return letters + ("".join(str(rank + 1) for rank in ranks) if len(ranks) < self.env.num_ranks else "?")
+        letters = "".join(color_letters(self.env.num_colors)[color] for color in colors)
+        digits = "".join(str(rank + 1) for rank in ranks)
+        if len(colors) == self.env.num_colors:
+            letters = "?"
+        if len(ranks) == self.env.num_ranks:
+            digits = "?"
+        return letters + digits
 
     def show(self, hidden: Collection[int] = ()) -> str:
         """The position. The cards of the `hidden` seats are left out."""
-        fireworks = shown((color, height - 1) for color, height in enumerate(self.heights))
+        fireworks = self.named((color, height - 1) for color, height in enumerate(self.heights))
         tokens = f"{self.hints} hints, {self.lives} lives, {len(self.deck) - self.drawn} in the deck"
-        lines = [f"Turn {self.turn + 1}: {fireworks} | {tokens} | discarded: {shown(sorted(self.discards)) or 'none'}"]
+        discards = self.named(sorted(self.discards)) or "none"
+        lines = [f"Turn {self.turn + 1}: {fireworks} | {tokens} | discarded: {discards}"]
         for seat, hand in enumerate(self.hands):
-            cards = [f"{'--' if seat in hidden else shown([self.deck[x]])} ({self.knowledge(x)})" for x in hand[::-1]]
+            newest_first = hand[::-1]
+            faces = ["--" if seat in hidden else self.named([self.deck[place]]) for place in newest_first]
+            cards = [f"{face} ({self.knowledge(place)})" for face, place in zip(faces, newest_first, strict=True)]
             width = self.env.num_colors + self.env.num_ranks + 7
             cells = [f"{slot}: {card}".ljust(width) for slot, card in enumerate(cards, 1)]
             lines.append(f"  seat {seat}  {' '.join(cells)}".rstrip())

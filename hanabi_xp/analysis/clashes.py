@@ -12,7 +12,8 @@ from hanabi_xp.analysis.replay import Game
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
-RARE = 0.02  # Hints given less often than this in a game, and which cost no life, are left out of the text.
+RARE = 0.05  # A misreading that happens less often than this in a game is left out of the text.
+MOST = 3  # misreadings in the text
 
 
 class Reply(NamedTuple):
@@ -40,6 +41,7 @@ class Hint(TypedDict):
     misread: float  # the share of these hints after which the two would play differently
     lives_lost: float  # to those misreadings
     fatal: list[str] | None  # what was meant and what was done, most often, when a life was lost
+    clash: list[str] | None  # the same, over all misreadings
 
 
 def descriptions(board: Board, action: int, touched: Sequence[int]) -> list[str]:
@@ -74,7 +76,7 @@ def replies(env: HanabiEnv, game: Game, twins: Sequence[int], seats: Sequence[in
             )
             yield giver, hint, reply
         if offset:
-            heard[seat] = seats[board.seat], hint_name(kind, value), places
+            heard[seat] = seats[board.seat], hint_name(kind, value, env.num_colors), places
             if seats[seat] == seats[board.seat]:
                 del heard[seat]
         board.step(action)
@@ -86,6 +88,11 @@ def commonest(moves: Sequence[list[str]]) -> Commonest:
     return Commonest(move=move, share=counts[move] / len(moves))
 
 
+def commonest_clash(some: Sequence[Reply]) -> list[str] | None:
+    pairs = Counter((meant, done) for reply in some for meant in reply.meant for done in reply.done)
+    return list(pairs.most_common(1)[0][0]) if pairs else None
+
+
 def tally(found: Iterable[tuple[int, str, Reply]], games: int) -> list[Hint]:
     """The costliest first."""
     kinds = defaultdict(list)
@@ -94,7 +101,6 @@ def tally(found: Iterable[tuple[int, str, Reply]], games: int) -> list[Hint]:
         kinds[giver, hint].append(reply)
     for (giver, hint), some in kinds.items():
         fatal = [reply for reply in some if reply.differs and reply.misplay]
-        pairs = Counter((meant, done) for reply in fatal for meant in reply.meant for done in reply.done)
         hints.append(
             Hint(
                 giver=giver,
@@ -104,23 +110,42 @@ def tally(found: Iterable[tuple[int, str, Reply]], games: int) -> list[Hint]:
                 done=commonest([reply.done for reply in some]),
                 misread=sum(reply.differs for reply in some) / len(some),
                 lives_lost=len(fatal) / games,
-                fatal=list(pairs.most_common(1)[0][0]) if fatal else None,
+                fatal=commonest_clash(fatal),
+                clash=commonest_clash([reply for reply in some if reply.differs]),
             )
         )
     return sorted(hints, key=lambda hint: (-hint["lives_lost"], -hint["given"]))
 
 
+def either(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} or {words[-1]}"
+
+
 def in_words(hints: Sequence[Hint], letters: dict[int, str]) -> Iterator[str]:
+    """The costliest misreadings. Hints of one giver that are misread in the same way are told together."""
+    alike: dict[tuple[int, str, str], list[Hint]] = defaultdict(list)
     for hint in hints:
-        if hint["given"] < RARE and not hint["fatal"]:
-            continue
-        giver = letters[hint["giver"]]
-        (partner,) = set(letters.values()) - {letters[hint["giver"]]}
-        meant, done = ("'{move}' ({share:.0%})".format_map(move) for move in (hint["meant"], hint["done"]))
-        hinted = f"{giver} hints {hint['hint']}, {hint['given']:.2f} times a game"
-        yield f"{hinted}, and means {meant}. {partner} answers {done}."
-        if hint["misread"] >= 0.005 or hint["fatal"]:
-            cost = "no life"
-            if fatal := hint["fatal"]:
-                cost = f"{hint['lives_lost']:.2f} lives a game, most often by '{fatal[1]}' in place of '{fatal[0]}'"
-            yield f"    They would play differently after {hint['misread']:.0%} of these hints, which costs {cost}."
+        if clash := hint.get("clash") or hint["fatal"]:
+            meant, done = clash
+            alike[hint["giver"], meant, done].append(hint)
+
+    def cost(key: tuple) -> tuple[float, float]:
+        """(lives lost, misreadings) in a game"""
+        return sum(x["lives_lost"] for x in alike[key]), sum(x["given"] * x["misread"] for x in alike[key])
+
+    told = sorted((key for key in alike if cost(key)[1] >= RARE), key=cost, reverse=True)
+    if not told:
+        yield "Neither often misreads the other's hints."
+    for key in told[:MOST]:
+        index, meant, done = key
+        giver = letters[index]
+        (partner,) = set(letters.values()) - {giver}
+        lives, misreadings = cost(key)
+        given = sum(hint["given"] for hint in alike[key])
+        names = either(sorted(hint["hint"] for hint in alike[key]))
+        share = misreadings / given
+        yield f"{giver} hints {names}, {given:.2f} times a game, and {partner} misreads {share:.0%} of them."
+        yield f"    In the commonest misreading, {giver} means '{meant}' and {partner} answers '{done}'."
+        yield f"    Misreading these hints costs {lives:.2f} lives a game."
+    if len(told) > MOST:
+        yield f"compare.json has {len(told) - MOST} more, which cost less."

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,12 @@ import tyro
 from hanabi_xp.analysis import agreement as prediction
 from hanabi_xp.analysis import compare as pairwise
 from hanabi_xp.analysis import conventions as replies
-from hanabi_xp.analysis import recorded, replay, terminal
+from hanabi_xp.analysis import game_files, recorded, replay, terminal
 from hanabi_xp.analysis import symmetry as meter
 from hanabi_xp.analysis.flags import Agreement, Compare, Conventions, Export, Play, Symmetry
-from hanabi_xp.checkpoint import GameSize, write_json
-from hanabi_xp.errors import Refusal
+from hanabi_xp.analysis.hanab_live import PRESENT_FOLDER
+from hanabi_xp.checkpoint import GameSize, require_ours, write_json
+from hanabi_xp.errors import Refusal, note
 from hanabi_xp.evaluation.groups import describe_policies, make_groups, without_repeats
 from hanabi_xp.evaluation.options import Games, command
 from hanabi_xp.evaluation.play import Rules, batches, play_batch
@@ -65,17 +65,34 @@ def compare(args: Compare, rules: Rules) -> None:
 
 def agreement(args: Agreement, rules: Rules) -> None:
     entries = without_repeats(find_entries(args.paths))
-    records = recorded.read(args.games)[: args.num_games]
+    skipped = Counter[str]() if args.skip_unplayable else None
+    records = recorded.read(args.games, skipped)
     game = common_game(entries, args.num_players)
-    if not (args.num_players or any(entry.meta for entry in entries)):  # Partner files play whatever was recorded.
-        game = records[0].game
-    games = [recorded.checked(make_env(game), game, record) for record in records]
-    if not (moves := sum(len(one.actions) for one in games)):
-        raise Refusal(f"the first {len(games)} games hold no moves: raise --num-games")
+    if records and not args.num_players and not any(entry.meta for entry in entries):
+        game = records[0].game  # Partner files play whatever was recorded.
+    games: list[replay.Game] = []
+    for record in records:
+        if len(games) < args.num_games:
+            with recorded.skipping(skipped):
+                games.append(recorded.checked(make_env(game), game, record))
+    reasons = dict(skipped.most_common()) if skipped else {}
+    for reason, number in reasons.items():
+        note(f"{number:,} skipped for {reason}", "")
+    moves = sum(len(one.actions) for one in games)
+    if not moves:
+        way_out = "raise --num-games" if len(games) == args.num_games else "give other --games"
+        raise Refusal(f"the {len(games)} games that can be played hold no moves: {way_out}")
     env, policies, rows = load(args, entries, game)
     *scores, uniform = prediction.measure(env, policies, games, args.batch_size)
     rows = [row | dict(score) for row, score in zip(rows, scores, strict=True)]
-    found = {"games": len(games), "moves": moves, "game": game, "policies": rows, "uniform": uniform}
+    found = {
+        "games": len(games),
+        "moves": moves,
+        "skipped": reasons,
+        "game": game,
+        "policies": rows,
+        "uniform": uniform,
+    }
     write(args.out / "agreement.json", found)
     print(f"{moves:,} moves of {len(games):,} games.\naccuracy   cross-entropy")
     for row in [*rows, dict(uniform, name="a uniform choice among the legal moves")]:
@@ -98,8 +115,8 @@ def symmetry(args: Symmetry, rules: Rules) -> None:
             row["gap"] = gaps[index]
         lost = f"{row['points_lost']:.2f} ± {row['points_lost_sem']:.2f}"
         print(f"{lost:<16}{row['disagreement']:<15.3f}{row['total_variation']:<18.3f}{row['name']}", flush=True)
-    write(args.out / "symmetry.json", rules._asdict() | {"game": game, "policies": rows})
     meter.draw(args.out / "symmetry.png", rows, make_groups(entries))
+    write(args.out / "symmetry.json", rules._asdict() | {"game": game, "policies": rows})
     print(f"In {args.out}: {', '.join(sorted(path.name for path in args.out.glob('symmetry.*')))}")
 
 
@@ -144,6 +161,7 @@ def export(args: Export, rules: Rules) -> None:
     game = common_game(seated, args.num_players)
     if not args.text and (differ := unlike_standard(game)):
         raise Refusal(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
+    game_files.require_room(args.out, args.num_games)
     env, seats, names = seat(args, seated, game, game["num_players"])
     names = [f"seat {index}: {name}" for index, name in enumerate(names)]
 
@@ -155,16 +173,19 @@ def export(args: Export, rules: Rules) -> None:
     parts = (numbers[part[part < len(numbers)]] for part in batches(len(numbers), args.batch_size))
     games = [game for part in parts for game in replay.record(env, seats, rules, part)]
 
-    if (args.out / "games.json").exists():  # An earlier export's games must not pass for this one's.
-        for path in args.out.glob("game_*"):
-            if re.fullmatch(r"game_\d{3,}\.(json|txt)", path.name):
-                path.unlink()
+    # An earlier export's games must not pass for this one's. The check is made again, since playing took a while.
+    for path in game_files.require_room(args.out, args.num_games):
+        path.unlink(missing_ok=True)
     listed = []
     for index, played in enumerate(games):
-        path = replay.write(env, played, names, args.out / f"game_{index:03}", args.text)
-        listed.append({"file": path.name, "score": played.score, "deal": played.number})
+        stem = args.out / f"game_{index:03}"
+        path = replay.write(env, played, names, stem, args.text)
+        sha256 = game_files.fingerprint(stem)
+        listed.append({"file": path.name, "score": played.score, "deal": played.number, "sha256": sha256})
     write(args.out / "games.json", {"seed": args.seed, "game": game, "players": names, "games": listed})
     print(f"In {args.out}: {len(games)} games, scoring {np.mean([g.score for g in games]):.2f} on average; games.json")
+    if not args.text:
+        print(f"To watch one on hanab.live, paste its file from {args.out / PRESENT_FOLDER}.")
 
 
 def play(args: Play, rules: Rules) -> None:
@@ -177,12 +198,19 @@ def play(args: Play, rules: Rules) -> None:
     names.insert(args.seat, "you")
     names = [f"seat {index}: {name}" for index, name in enumerate(names)]
     for _ in range(args.num_games):
-        number = next(n for n in count() if not any(args.out.glob(f"game_{n:03}.*")))
+        number = game_files.claim_number(args.out)
         stem = args.out / f"game_{number:03}"
         keep = partial(replay.write, env, names=names, stem=stem, text_only=bool(unlike_standard(game)))
-        finished = terminal.play(env, seats, args.seat, rules, number, keep)
+        transcript, _, for_the_site = game_files.files_of(stem)
+        try:
+            finished = terminal.play(env, seats, args.seat, rules, number, keep)
+        finally:
+            if not transcript.stat().st_size:  # No move was made.
+                transcript.unlink()
         for path in sorted(args.out.glob(f"{stem.name}.*")):
             print(f"Saved {path}")
+        if for_the_site.exists():
+            print(f"To watch it on hanab.live, paste {for_the_site}")
         if not finished:
             break
 
@@ -194,4 +222,6 @@ def main() -> None:
     args = tyro.cli(commands, description=__doc__)
     if_stopped = f"The moves so far are in {args.out}." if isinstance(args, Play) else ""
     with command(args, if_stopped):
+        if not isinstance(args, Export | Play):
+            require_ours(args.out / f"{type(args).__name__.lower()}.json", "game", "policies")
         actions[type(args)](args, Rules(args.num_games, args.seed, args.sample))

@@ -31,9 +31,9 @@ def move_names(env: HanabiEnv) -> list[str]:
         if kind in ("play", "discard"):
             names.append(f"{kind} {slots.get(value, f'slot {value + 1}')}")
         elif env.num_agents > 2:
-            names.append(f"hint {hint_name(kind, value)} +{offset}")
+            names.append(f"hint {hint_name(kind, value, env.num_colors)} +{offset}")
         else:
-            names.append(f"hint {hint_name(kind, value)}")
+            names.append(f"hint {hint_name(kind, value, env.num_colors)}")
     return names
 
 

@@ -62,6 +62,8 @@ class Agreement(Games):
     """the folder for agreement.json"""
     games: tuple[Path, ...] = ()
     """hanab.live's .json files, AH2AC2's .safetensors, or folders of them"""
+    skip_unplayable: bool = False
+    """pass over the games that cannot be played, and count them by reason"""
 
 
 @dataclass

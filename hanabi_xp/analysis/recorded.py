@@ -12,25 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import safetensors.numpy
 
 from hanabi_xp.analysis.board import Board, Card, encode
-from hanabi_xp.analysis.replay import KINDS, Game
+from hanabi_xp.analysis.hanab_live import OTHER_RULES as OTHER_RULES
+from hanabi_xp.analysis.hanab_live import PRESENT_FOLDER, SUITS, Move, obstacle, read_move, variants, whole
+from hanabi_xp.analysis.replay import Game
 from hanabi_xp.checkpoint import GameSize, differences
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.folders import in_order
+from hanabi_xp.evaluation.folders import files_below
 from hanabi_xp.evaluation.policy import common_game
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
-
-SUITS = {"No Variant": 5, "6 Suits": 6, "4 Suits": 4, "3 Suits": 3}
-OTHER_RULES = ["oneExtraCard", "oneLessCard", "allOrNothing", "cardCycle", "detrimentalCharacters"]
-
-
-class Move(NamedTuple):
-    """As hanab.live has it."""
-
-    kind: str
-    target: int  # a card's place in the deck, or the seat that gets a hint
-    value: int  # a hint's colour or rank, from 0
 
 
 class Record(NamedTuple):
@@ -41,55 +32,51 @@ class Record(NamedTuple):
     score: int | None = None
 
 
+class Unplayable(Refusal):
+    """One game cannot be used. Games that fail in the same way have the same `reason`."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(f"{cause}. Leave it out, or give --skip-unplayable")
+        self.reason = reason
+
+
+@contextlib.contextmanager
+def skipping(skipped: Counter[str] | None) -> Iterator[None]:
+    """Count an unplayable game by its reason. With no counter, it is refused."""
+    try:
+        yield
+    except Unplayable as problem:
+        if skipped is None:
+            raise
+        skipped[problem.reason] += 1
+
+
 @contextlib.contextmanager
 def blaming(where: object, what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
-        raise Refusal.of(f"{where} is not {what}", error) from None
-
-
-def whole(number: object) -> int:
-    """Some programs write 3 as 3.0. ValueError for 3.5."""
-    return int(str(number).removesuffix(".0"))
-
-
-def read_move(action: dict[str, Any]) -> Move | None:
-    """None ends the game. Format 3 numbers the types, and format 4 names them."""
-    if action["type"] in (4, 5, "gameOver"):
-        return None
-    clue = action.get("clue", action)
-    kind = clue["type"] if clue["type"] in KINDS else dict(enumerate(KINDS))[clue["type"]]
-    target = action["order"] if "order" in action else action["target"]
-    value = whole(clue.get("value") or 0)
-    return Move(kind, whole(target), value - 1 if kind == "rank" else value)
+        raise Unplayable(Refusal.of(f"{where} is not {what}", error).cause, f"something that is not {what}") from None
 
 
 def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
     options = data.get("options") or {}
     players = len(data.get("playerNames") or data["players"])
-    variant = options.get("variantName", options.get("variant", "No Variant"))
-    unplayable = [name for name in OTHER_RULES if options.get(name)]
-    if data.get("characters"):
-        unplayable.append("characters")
-    if players not in range(2, 6):
-        unplayable.insert(0, f"{players} players")
-    if variant not in SUITS:
-        unplayable.insert(0, f"the variant {variant!r}")
-    if unplayable:
-        raise Refusal(f"{where} has {unplayable[0]}, which we cannot play from its turn 1: leave it out")
+    if what := obstacle(data, players):
+        raise Unplayable(f"{where} has {what}, which we cannot play from its turn 1", what)
     game = common_game([], players)
-    moves = []
-    game["num_colors"] = SUITS[variant]
+    game["num_colors"] = SUITS[variants(options)[0]]
     deck = [(whole(card["suitIndex"]), whole(card["rank"]) - 1) for card in data["deck"]]
     # In old games any player could begin. Number the seats from that one, whose hand then tops the deck.
     first = whole(options.get("startingPlayer") or 0)
     dealt = players * game["hand_size"]
     places = [(place + first * game["hand_size"]) % dealt if place < dealt else place for place in range(len(deck))]
     seats = [(seat + first) % players for seat in range(players)]
-    for turn, action in enumerate(data["actions"], 1):
+    moves = []
+    for turn, action in enumerate(data.get("actions", []), 1):
         with blaming(f"{where}, turn {turn},", "a move of hanab.live"):
-            if not (move := read_move(action)):
+            move = read_move(action)
+            if not move:
                 break
             targets = places if move.kind in ("play", "discard") else seats
             moves.append(move._replace(target=targets.index(move.target)))
@@ -106,23 +93,38 @@ def from_ah2ac2(path: Path) -> Iterator[Record]:
         yield Record(f"{path}, game {number}", common_game([], players), cards, moves, score)
 
 
-def read(paths: Sequence[Path]) -> list[Record]:
-    """A folder gives its files. The games.json that lists an export is passed over."""
+def game_files(folder: Path) -> list[Path]:
+    """At any depth. A game that we wrote in both of hanab.live's forms counts once."""
+    files = [file for file in files_below(folder) if file.suffix.lower() in (".json", ".safetensors")]
+    twins = {file.parent / PRESENT_FOLDER / file.name for file in files}
+    return [file for file in files if file not in twins]
+
+
+def read_json(file: Path, skipped: Counter[str] | None) -> list[Record]:
+    with blaming(file, "a whole game of hanab.live"):
+        data = json.loads(file.read_bytes())
+    if isinstance(data, dict) and "format" in data:  # a list of games, or a result, that this project wrote
+        return []
+    games = {f"{file}, game {n}": game for n, game in enumerate(data, 1)} if isinstance(data, list) else {file: data}
+    records = []
+    for where, game in games.items():
+        with skipping(skipped), blaming(where, "a whole game of hanab.live"):
+            records.append(from_hanab_live(str(where), game))
+    return records
+
+
+def read(paths: Sequence[Path], skipped: Counter[str] | None = None) -> list[Record]:
+    """From files, and folders of files. With `skipped`, unplayable games are counted there and left out."""
+    files = [file for path in paths for file in (game_files(path) if path.is_dir() else [path])]
     records: list[Record] = []
-    for path in paths:
-        files = in_order([*path.glob("*.json"), *path.glob("*.safetensors")]) if path.is_dir() else [path]
-        for file in files:
-            if file.suffix == ".safetensors":
+    for file in files:
+        with skipping(skipped):
+            if file.suffix.lower() == ".safetensors":
                 with blaming(file, "a whole file of AH2AC2 games"):
-                    records += from_ah2ac2(file)
-                continue
-            with blaming(file, "a whole game of hanab.live"):
-                data = json.loads(file.read_bytes())
-                if isinstance(data, list):
-                    records += [from_hanab_live(f"{file}, game {n}", game) for n, game in enumerate(data, 1)]
-                elif not {"format", "games"} <= data.keys():
-                    records.append(from_hanab_live(str(file), data))
-    if not any(record.moves for record in records):
+                    records += list(from_ah2ac2(file))
+            else:
+                records += read_json(file, skipped)
+    if not skipped and not any(record.moves for record in records):
         raise Refusal("--games holds no moves: give hanab.live's .json files, or AH2AC2's .safetensors")
     return records
 
@@ -141,23 +143,41 @@ def as_action(board: Board, move: Move) -> int:
     return encode(board.env, move.kind, hand.index(move.target))
 
 
+def forbidden_here(board: Board, move: Move | int) -> str:
+    """A move that a table on hanab.live may allow, and that JaxMARL's Hanabi lacks. Empty for any other."""
+    if not isinstance(move, Move) or board.over:
+        return ""
+    if move.kind == "play" and move.target == board.drawn == len(board.deck) - 1:
+        return "a play from the deck"
+    if move.kind in ("color", "rank") and board.hints:
+        _, touched = board.target(as_action(board, move))
+        return "" if touched else "a clue that touches no card"
+    return ""
+
+
 def checked(env: HanabiEnv, game: GameSize, record: Record) -> Game:
     """Replay it by the rules. Turns count from 1."""
+    where = record.where
     if differ := differences(record.game, game):
-        raise Refusal(f"{record.where} and the policies play different games ({differ}): leave it out")
+        raise Unplayable(f"{where} and the policies play different games ({differ})", f"another game ({differ})")
     cards = {(c, r): count for c in range(game["num_colors"]) for r, count in enumerate(game["cards_per_rank"])}
     if Counter(record.deck) != cards:
-        raise Refusal(f"{record.where} has no whole deck of this game's {env.deck_size} cards: export it again")
+        raise Unplayable(f"{where} has no whole deck of this game's {env.deck_size} cards", "no whole deck")
     board = Board(env, record.deck)
     actions = []
     for move in record.moves:
+        turn = f"{where}, turn {board.turn + 1},"
         try:
+            if what := forbidden_here(board, move):
+                raise Unplayable(f"{turn} has {what}, which hanab.live can allow but our game does not have", what)
             actions.append(as_action(board, move) if isinstance(move, Move) else move)
             if objection := board.objection(actions[-1]):
                 raise ValueError(objection)
         except ValueError as error:
-            raise Refusal(f"{record.where}, turn {board.turn + 1}, has an illegal move: {error}") from None
+            raise Unplayable(f"{turn} has an illegal move: {error}", "an illegal move") from None
         board.step(actions[-1])
     if record.score not in (None, board.score, sum(board.heights)):
-        raise Refusal(f"{record.where} is listed with {record.score} points, but its moves score {board.score}")
+        raise Unplayable(
+            f"{where} is listed with {record.score} points, but its moves score {board.score}", "a wrong score"
+        )
     return Game(0, board.score, record.deck, actions, [])

@@ -13,14 +13,15 @@ from scipy.special import softmax
 
 from hanabi_xp.analysis.board import COLORS as COLORS
 from hanabi_xp.analysis.board import Board, Card, decode
-from hanabi_xp.checkpoint import write_json
+from hanabi_xp.analysis.game_files import files_of
+from hanabi_xp.analysis.hanab_live import KINDS, present_form
+from hanabi_xp.checkpoint import write_json, write_safely
 from hanabi_xp.evaluation.play import Rules, Table, play_batch
 from hanabi_xp.evaluation.policy import Policy
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
-KINDS = ["play", "discard", "color", "rank"]  # hanab.live's types of action, in order
 LEGEND = """Each turn: fireworks, tokens and discards; each hand; the move, and the mover's likeliest moves.
 Slot 1 is the newest card, as on hanab.live. In brackets: the colours and ranks that hints leave open; ? is any."""
 
@@ -123,10 +124,11 @@ def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
 
 
 def write(env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool) -> Path:
-    """The transcript, and hanab.live's file -> the last that was written."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    stem.with_suffix(".txt").write_text(transcript(env, game, names), encoding="utf-8")
+    """The transcript, and both of hanab.live's forms -> the file in format 3, or with `text_only` the transcript."""
+    text_file, old_file, present_file = files_of(stem)
+    write_safely(text_file, transcript(env, game, names).encode())
     if text_only:
-        return stem.with_suffix(".txt")
-    write_json(stem.with_suffix(".json"), hanab_live(env, game, names))
-    return stem.with_suffix(".json")
+        return text_file
+    write_json(old_file, hanab_live(env, game, names))
+    write_json(present_file, present_form(env, game))
+    return old_file

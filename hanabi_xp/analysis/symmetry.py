@@ -110,7 +110,8 @@ def draw(path: Path, rows: Sequence[Row], groups: Sequence[Group]) -> None:
     """A point for each seed: a colour to each coefficient, and a shape to each of the other settings."""
     groups = [group for group in groups if "ent_coef" in group["settings"]]
     if not groups:
-        path.unlink(missing_ok=True)
+        if path.with_suffix(".json").exists():  # An earlier figure must not pass for this one.
+            path.unlink(missing_ok=True)
         return
     alphas = sorted({group["settings"]["ent_coef"] for group in groups})
     kinds = list(dict.fromkeys(name_without(group, "ent_coef") for group in groups))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hanabi_xp.analysis.board import COLORS, Board, encode
+from hanabi_xp.analysis.board import Board, color_letters, color_names, encode
 from hanabi_xp.analysis.replay import Game, Recorder
 from hanabi_xp.evaluation.play import Players, Rules, advance, choose, deal, require_numbers
 from hanabi_xp.evaluation.policy import Policy
@@ -17,9 +19,59 @@ if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
 
+INKS = dict(R=31, Y=33, G=32, B=34, P=35, T=36)  # the terminal's codes for the colours
+
+
 def how_to(env: HanabiEnv) -> str:
     to = " to SEAT" if env.num_agents > 2 else ""
-    return f"Type: play SLOT, discard SLOT, hint COLOUR{to}, hint RANK{to}, or quit. First letters will do: p1, d2, hr."
+    moves = f"play SLOT, discard SLOT, hint COLOUR{to}, hint RANK{to}"
+    return f"Type {moves}, help or quit. First letters will do: p1, d2, hr, h5."
+
+
+def explanation(env: HanabiEnv) -> str:
+    lines = [
+        f"Together, build a pile from 1 to {env.num_ranks} in each colour. You see every hand but your own.",
+        "A card that does not fit its pile costs a life, and losing the last life scores 0.",
+        "A hint costs a token, and shows a player all their cards of one colour or rank. A discard returns one.",
+        "Slot 1 is the newest card. Under each card are the colours and ranks that hints leave open for it.",
+        how_to(env),
+    ]
+    return "\n".join(lines)
+
+
+def inked(text: str) -> str:
+    """In a terminal, each card and each colour's letter has its colour."""
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return text
+    letters = r"(?<![a-z])[RYGBPT]\d*(?![a-z])"
+    return re.sub(letters, lambda found: f"\x1b[1;{INKS[found[0][0]]}m{found[0]}\x1b[0m", text)
+
+
+def position(board: Board, person: int, reveal: bool = False) -> str:
+    """A column for each slot, in which every colour and rank keeps its own place."""
+    env = board.env
+    width = max(env.num_colors, env.num_ranks, 2) + 3
+
+    def row(title: str, cells: Sequence[object]) -> str:
+        return (f"{title:<14}" + "".join(f"{cell:<{width}}" for cell in cells)).rstrip()
+
+    def dotted(symbols: Sequence[str], possible: set[int]) -> str:
+        return "".join(symbol if index in possible else "." for index, symbol in enumerate(symbols))
+
+    deck = len(board.deck) - board.drawn
+    lines = [f"Turn {board.turn + 1}: {board.hints} hint tokens, {board.lives} lives, {deck} cards in the deck"]
+    lines.append(row("Piles", [board.named((color, height - 1) for color, height in enumerate(board.heights))]))
+    lines.append(row("Discarded", [board.named(sorted(board.discards)) or "none"]))
+    lines += ["", row("Slot", range(1, env.hand_size + 1))]
+    digits = [str(rank + 1) for rank in range(env.num_ranks)]
+    for offset in range(1, env.num_agents + 1):  # The person's hand comes last, just above the prompt.
+        seat = (person + offset) % env.num_agents
+        hand = board.hands[seat][::-1]
+        cards = ["??" if seat == person and not reveal else board.named([board.deck[place]]) for place in hand]
+        lines.append(row(f"Seat {seat} (you)" if seat == person else f"Seat {seat}", cards))
+        lines.append(row("  may be", [dotted(color_letters(env.num_colors), board.possible[x].colors) for x in hand]))
+        lines.append(row("", [dotted(digits, board.possible[place].ranks) for place in hand]))
+    return inked("\n".join(lines))
 
 
 def parse(board: Board, text: str) -> int:
@@ -35,9 +87,10 @@ def parse(board: Board, text: str) -> int:
     if not found:
         raise ValueError(f"that is no move. {how_to(env)}")
     hints = {str(rank + 1): ("rank", rank) for rank in range(env.num_ranks)}
-    hints |= {word: ("color", c) for c in range(env.num_colors) for word in (COLORS[c], COLORS[c][0])}
+    colors = color_names(env.num_colors)
+    hints |= {word: ("color", color) for color, name in enumerate(colors) for word in (name, name[0])}
     if found[1] not in hints:
-        raise ValueError(f"hint one of {', '.join(COLORS[: env.num_colors])}, or a rank from 1 to {env.num_ranks}")
+        raise ValueError(f"hint one of {', '.join(colors)}, or a rank from 1 to {env.num_ranks}")
     others = [str(seat) for seat in range(env.num_agents) if seat != board.seat]
     seat = found[2] or (others[0] if len(others) == 1 else "")
     if seat not in others:
@@ -47,12 +100,15 @@ def parse(board: Board, text: str) -> int:
 
 def ask(board: Board) -> int | None:
     """None if the person leaves."""
-    print(f"\n{board.show(hidden=[board.seat])}")
+    print(f"\n{position(board, board.seat)}")
     while True:
         try:
-            text = input(f"Your move, seat {board.seat}: ")
-            if text.strip().lower() in ("q", "quit", "exit"):
+            text = input("Your move: ").strip().lower()
+            if text in ("q", "quit", "exit"):
                 return None
+            if text in ("help", "h", "?"):
+                print(explanation(board.env))
+                continue
             action = parse(board, text)
             if objection := board.objection(action):
                 raise ValueError(objection)
@@ -73,10 +129,7 @@ def play(
     recorder = Recorder(env, games)
     table, luck = deal(env, np.uint32(rules.seed), games, alive, players.watching)
     board = Board(env, recorder.read_decks(table)[0])
-    print(
-        f"You are seat {person}. Slot 1 is the newest card. In brackets is what hints say a card may be; ? is anything."
-    )
-    print(how_to(env))
+    print(f"You are seat {person}. Slot 1 is the newest card.\n{how_to(env)}")
     while not board.over:
         logits = players.see(board.turn, table)
         mine = board.seat == person
@@ -85,7 +138,7 @@ def play(
         action = ask(board) if mine else int(choice[0])
         if action is None:
             break
-        print(board.narrate(action))
+        print(inked(board.narrate(action)))
         move = np.array([action], np.int32)
         recorder.note(board.turn, table, None if mine else logits, move)
         board.step(action)
@@ -93,5 +146,5 @@ def play(
         table = advance(env, table, move)
     players.finish(table)
     remark = "" if board.over else ", unfinished"
-    print(f"\n{board.show()}\nScore: {board.score}{remark}")
+    print(f"\n{position(board, person, reveal=True)}\nScore: {board.score}{remark}")
     return board.over

@@ -5,14 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from hanabi_xp.checkpoint import locate as locate
 from hanabi_xp.errors import Refusal, note, unusable
-from hanabi_xp.source import SCRIPTS
-
-
-def locate(path: Path) -> Path:
-    """The path itself, or if there is none, the shipped policies of that name: in a checkout, or inside a wheel."""
-    places = [path, SCRIPTS / path, SCRIPTS / "hanabi_xp" / path] if path.parts[:1] == ("policies",) else []
-    return next((place for place in places if place.exists()), path)
 
 
 def in_order(files: Iterable[Path]) -> list[Path]:

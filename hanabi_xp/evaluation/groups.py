@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import permutations, product
 
-from hanabi_xp.checkpoint import Meta, digest, lineage
-from hanabi_xp.errors import Refusal, note
+from hanabi_xp.checkpoint import Meta, digest, lineage, root_seed
+from hanabi_xp.errors import Refusal, as_name, note
 from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.evaluation.schema import Described, Group, Seats
 
@@ -37,7 +37,7 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
 def ignoring(entries: Sequence[Entry], names: Iterable[str]) -> list[Entry]:
     """The entries without these settings, so that runs which differ only in them are one group."""
     known = {name for entry in entries for name in [*entry.meta.get("args", {}), *entry.meta.get("settings", {})]}
-    wanted = {name.strip().lstrip("-").replace("-", "_") for name in names}
+    wanted = {as_name(name) for name in names}
     kept = []
     if unknown := wanted - known:
         close = difflib.get_close_matches(min(unknown), known, 1)
@@ -111,7 +111,7 @@ def make_groups(entries: Sequence[Entry]) -> list[Group]:
         sources = sorted({lineage(meta) for meta in metas if meta})
         if len(sources) > 1:
             note(f"the seeds of {name} were trained by different versions of {script}.py")
-        starts = [meta.get("parent_seed", meta.get("args", {}).get("seed")) for meta in metas]
+        starts = [root_seed(meta) for meta in metas]
         if len(set(starts)) < len(starts) and not entry.curve_only:
             note(f"some runs of {name} share a seed or began from one policy, so its XP is not of independent seeds")
         groups.append(

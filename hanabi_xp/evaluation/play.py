@@ -240,7 +240,9 @@ class Cache:
         code = Path(__file__).read_text(encoding="utf-8")
         self.path = path
         self.results = dict[str, Played]()
-        self.context = digest([game, rules, code, jax.default_backend(), version("jax"), version("jaxmarl")])
+        arithmetic = [jax.config.values[name] for name in ("jax_default_matmul_precision", "jax_enable_x64")]
+        libraries = [version("jax"), version("jaxmarl")]
+        self.context = digest([game, rules, code, jax.default_backend(), arithmetic, libraries])
         lines = path.read_bytes().splitlines() if path.exists() else []
         for line in lines:
             try:

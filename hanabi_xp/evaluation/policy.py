@@ -19,10 +19,10 @@ import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from hanabi_xp.checkpoint import FORMAT as FORMAT
-from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest, read_meta
+from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest, locate, read_meta
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.folders import in_order, locate, policies_below
-from hanabi_xp.source import SCRIPTS, run_source
+from hanabi_xp.evaluation.folders import in_order, policies_below
+from hanabi_xp.source import SCRIPTS, run_afresh, run_source
 from hanabi_xp.training.game import build_env
 
 if TYPE_CHECKING:
@@ -172,7 +172,8 @@ class Loader:
 
     def build(self, entry: Entry, file: Path, params: Tree) -> Policy:
         source = file.read_text(encoding="utf-8-sig")
-        module = run_source(source, file.resolve())
+        run = run_source if entry.meta else run_afresh  # A partner file may load weights of its own.
+        module = run(source, file.resolve())
         if not hasattr(module, "make_policy"):
             raise ValueError("it defines no make_policy(env, args)")
         initial_carry, apply = module.make_policy(self.env, dict(entry.meta.get("args", {})))

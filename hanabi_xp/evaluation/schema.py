@@ -83,6 +83,7 @@ class Results(TypedDict):
     seatings: list[Seating]
     groups: list[Group]
     ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
+    math: NotRequired[bool]  # The user has asked for $...$ in the names to be set as maths.
 
 
 def results_file(path: Path) -> Path:

@@ -1,21 +1,38 @@
 """Learning curves from the runs' metrics.jsonl: each group's mean, in a band from its worst seed to its best."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from hanabi_xp.checkpoint import FORMAT
 from hanabi_xp.errors import Refusal, note
 from hanabi_xp.evaluation.groups import describe_policies, make_groups, without_repeats
 from hanabi_xp.evaluation.policy import find_entries
 from hanabi_xp.evaluation.schema import Results
-from hanabi_xp.report.style import add_legend
+from hanabi_xp.report.style import STYLE, Picture, add_legend
 from hanabi_xp.report.tables import main_groups, marked
 
 BINS = 100  # A curve has at most this many points, each the mean of its updates.
+AXIS_NAMES = {
+    "charts/episodic_return": "score in training games",
+    "charts/greedy_return": "greedy self-play score",
+    "charts/episodic_length": "turns in a game",
+    "charts/episodic_bombed": "share of games that lose every life",
+    "charts/plays": "share of moves that play",
+    "charts/discards": "share of moves that discard",
+    "charts/hints": "share of moves that hint",
+    "charts/SPS": "steps a second",
+    "charts/ent_coef": "entropy coefficient",
+    "losses/entropy": "entropy of the policy, in nats",
+    "losses/approx_kl": "KL divergence of an update",
+    "losses/clipfrac": "share of ratios that are clipped",
+}
 
 
 def unplayed(folder: Path) -> Results:
@@ -56,7 +73,20 @@ def band(seeds: Sequence[np.ndarray]) -> np.ndarray:
     return np.transpose([(*some.mean(0), some[:, 1].min(), some[:, 1].max()) for some in points])
 
 
-def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str]) -> Figure:
+def smoothed(values: np.ndarray, reach: int) -> np.ndarray:
+    """Each point's mean with up to `reach` points on each side. Near an end it takes fewer, so that nothing shifts."""
+    reaches = [min(reach, index, len(values) - 1 - index) for index in range(len(values))]
+    return np.array([values[index - near : index + near + 1].mean() for index, near in enumerate(reaches)])
+
+
+def seed_count(counts: Sequence[int]) -> str:
+    """`counts` are of the seeds that have data, in each panel."""
+    if min(counts) < max(counts):
+        return f"{min(counts)} to {max(counts)} seeds"
+    return "1 seed" if max(counts) == 1 else f"{max(counts)} seeds"
+
+
+def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str], smooth: int = 0) -> Figure:
     logs = []
     for results in evaluations:
         for group in main_groups(results):
@@ -71,22 +101,28 @@ def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str]) -> F
                     note(f"{path} does not exist, so that seed has no curve")
             if seeds:
                 logs.append((marked(group), seeds))
-    figure = Figure((max(6.5, 4.5 * len(metrics)), 3.6), layout="constrained")
-    legend = {}
+    size = rcParams["figure.figsize"]
+    if size == STYLE["figure.figsize"]:  # No style of the user's has set it.
+        size = [max(6.5, 4.5 * len(metrics)), 3.6]
+    figure = Picture(size, layout="constrained")
+    lines = {}
+    counts = defaultdict(list)
     for column, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(1, len(metrics), column)
-        for number, (name, seeds) in enumerate(logs):
+        for number, (_, seeds) in enumerate(logs):
             points = [seed[np.isfinite(seed[:, column])][:, [0, column]] for seed in seeds]
             if known := [some for some in points if len(some)]:
-                steps, mean, low, high = band(known)
+                steps, mean, low, high = (smoothed(values, smooth) for values in band(known))
                 dashes = ["-", "--", ":", "-."][number // 10 % 4]
                 marker = "." if len(steps) < 3 else ""
-                (line,) = axes.plot(steps, mean, marker + dashes, color=f"C{number}")
+                (lines[number],) = axes.plot(steps, mean, marker + dashes, color=f"C{number}")
                 axes.fill_between(steps, low, high, color=f"C{number}", alpha=0.2, linewidth=0)
-                legend[number] = line, f"{name} ({len(seeds)} {'seeds' if len(seeds) > 1 else 'seed'})"
+                counts[number].append(len(known))
         if not axes.lines:
             raise Refusal(f"no metrics.jsonl beside these policies has {metric}: docs/train.md lists the metrics")
-        axes.set(xlabel="training steps", ylabel=metric)
+        axes.set(xlabel="training steps", ylabel=AXIS_NAMES.get(metric, metric.split("/")[-1].replace("_", " ")))
+        axes.xaxis.set_major_formatter(EngFormatter(sep="", useMathText=False))
         axes.grid(alpha=0.3)
-    add_legend(figure, list(legend.values()))
+    legend = [(line, f"{logs[number][0]} ({seed_count(counts[number])})") for number, line in lines.items()]
+    add_legend(figure, legend, "A line is the mean over seeds, and its band runs from the lowest to the highest.")
     return figure

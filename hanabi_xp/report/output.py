@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hanabi_xp.checkpoint import write_json
+from hanabi_xp.checkpoint import require_ours, write_json
 from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.schema import Group, Results
+from hanabi_xp.evaluation.schema import Group, Results, reading
 from hanabi_xp.report.plot import FIGURES, write_all
 from hanabi_xp.report.tables import FORMATS, as_text, make_tables, values
 from hanabi_xp.training.tracking import require_login as require_login
 
 
+def require_own_results(out: Path) -> None:
+    require_ours(out / "results.json", "policies", "seatings", "groups")
+
+
 def save(results: Results, out: Path) -> list[Path]:
     """results.json, the tables and the figures -> the figures' paths."""
+    require_own_results(out)
     if (out / "results.json").exists():  # An earlier evaluation's figures must not pass for this one's.
-        for name in [f"{name}.png" for name in FIGURES] + [f"table2.{ending}" for ending in FORMATS]:
+        with reading(out) as earlier:
+            settings = {name for group in earlier["groups"] for name in group["labels"]}
+        stale = [f"{name}.png" for name in FIGURES] + [f"table2.{ending}" for ending in FORMATS]
+        for name in stale + [f"by_{Path(setting).name}.png" for setting in settings]:
             (out / name).unlink(missing_ok=True)
     write_json(out / "results.json", results)
     return write_all(results, out)

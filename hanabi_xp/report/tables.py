@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hanabi_xp.evaluation.schema import Group, Results
+from hanabi_xp.report.style import MATHS
 
 Row = dict[str, Any]  # by the fields of the columns
 
@@ -21,6 +22,7 @@ class Column(NamedTuple):
 class Table(NamedTuple):
     columns: list[Column]
     rows: list[Row]
+    math: bool = False  # whether $...$ in a cell is maths
 
 
 NAME = Column("", "{}", ("name",))
@@ -42,6 +44,14 @@ PUBLISHED = [Column(f"The paper's {c.title}", c.layout, tuple(f"paper_{name}" fo
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 LATEX |= {char: "\\" + char for char in "&%$#_{}"}
+# LaTeX knows accented letters, but not these.
+GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi
+omega"""
+SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψω", GREEK.split(), strict=True))
+SYMBOLS |= {char: SYMBOLS[char.lower()].capitalize() for char in "ΓΔΘΛΞΠΣΥΦΨΩ"}
+SYMBOLS |= {"≥": "geq", "≤": "leq", "≠": "neq", "≈": "approx", "×": "times", "·": "cdot", "→": "to", "∞": "infty"}
+MATH_LATEX = {char: rf"\ensuremath{{\{name}}}" for char, name in SYMBOLS.items()} | {"−": r"\ensuremath{-}"}
+LATEX |= MATH_LATEX
 
 
 def marked(group: Group, name: str | None = None) -> str:
@@ -50,6 +60,8 @@ def marked(group: Group, name: str | None = None) -> str:
         name += " (mixed sources)"
     if not group.get("finished", True) and not group.get("snapshot"):
         name += " (unfinished)"
+    if "sampled_from" in (group.get("xp") or {}):
+        name += " (sampled seatings)"
     return name
 
 
@@ -81,7 +93,10 @@ def scores(group: Group) -> Row:
 
 def make_tables(results: Results) -> dict[str, Table]:
     groups = [group for group in results["groups"] if not group["snapshot"]]
-    rows = [scores(group) | {"name": f"{results['game']['num_players']}P: {marked(group)}"} for group in groups]
+    players = f"{results['game']['num_players']}P"
+    if results.get("sample"):
+        players += ", sampled moves"
+    rows = [scores(group) | {"name": f"{players}: {marked(group)}"} for group in groups]
     tables = {"table1": Table([NAME, *SCORES], rows), "intervals": Table([NAME, *DETAILS], rows)}
     keys = "ent_coef", "gae_lambda"
     rows = [
@@ -96,7 +111,7 @@ def make_tables(results: Results) -> dict[str, Table]:
         if not results.get("ordered"):
             rows.sort(key=lambda row: (row["name"].partition(" (")[0], row["ent_coef"], row["gae_lambda"]))
         tables["table2"] = Table([NAME, *SETTINGS, *SCORES] if named else [*SETTINGS, *SCORES], rows)
-    return tables
+    return {name: table._replace(math=results.get("math", False)) for name, table in tables.items()}
 
 
 def sweep_table(evaluations: Sequence[Results], published: dict[str, Sequence[float]]) -> Table:
@@ -140,13 +155,23 @@ def as_text(table: Table) -> str:
     return "".join("   ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
 
 
+def outside_maths(table: Table, escape: Callable[[str], str], inside: Callable[[str], str] = str) -> list[list[str]]:
+    def escape_cell(text: str) -> str:
+        pieces = MATHS.split(text) if table.math else [text]  # Every other piece is a formula.
+        return "".join(inside(piece) if index % 2 else escape(piece) for index, piece in enumerate(pieces))
+
+    return cells(table, escape_cell)
+
+
 def as_markdown(table: Table) -> str:
-    head, *body = cells(table, lambda text: re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text))
+    head, *body = outside_maths(table, lambda text: re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text))
     return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
 
 
 def as_latex(table: Table) -> str:
-    lines = cells(table, lambda text: text.translate(str.maketrans(LATEX)))
+    in_text = str.maketrans(LATEX)
+    in_maths = str.maketrans(MATH_LATEX)
+    lines = outside_maths(table, lambda text: text.translate(in_text), lambda text: text.translate(in_maths))
     head, *body = (" & ".join(line) + r" \\" for line in lines)
     return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}", head, r"\hline", *body, "\\end{tabular}\n"])
 

@@ -7,7 +7,8 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
@@ -17,24 +18,34 @@ from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import Refusal, as_script, flag, note, require_writable
 from hanabi_xp.evaluation.options import require_count
 from hanabi_xp.evaluation.schema import Results, reading
-from hanabi_xp.report.plot import write_panels
+from hanabi_xp.report.output import require_own_results
+from hanabi_xp.report.plot import against, write_panels
+from hanabi_xp.report.style import save, styled
 from hanabi_xp.report.tables import alpha_table, as_text, sweep_table, write_table
 from hanabi_xp.sweep import experiments, local, slurm
 from hanabi_xp.sweep.curve import Curve, Evaluation, publish
 from hanabi_xp.sweep.experiments import Setting
 from hanabi_xp.sweep.flags import Command as Command
 from hanabi_xp.sweep.flags import FindAlpha, Grid, Status, Sweep, parse, settings_of
-from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, noted, status
+from hanabi_xp.sweep.runs import HERE, Run, find_script, last_lines, load_trainer, noted, status
 from hanabi_xp.training.machine import takes_days_on_a_cpu
 
 DEMOS = "cards", "laptop", "demo"  # They end with the heatmap of every pair.
 
 
-def as_flags(values: dict[str, object]) -> list[str]:
+def single_words(script: Path) -> set[str]:
+    """The trainer's flags that take one word, which may have spaces in it."""
+    types = {field.name: str(field.type) for field in fields(load_trainer(script).Args)}
+    return {name for name, kind in types.items() if not re.search("(?i)tuple|list|sequence", kind)}
+
+
+def as_flags(values: dict[str, object], unsplit: Collection[str] = ()) -> list[str]:
     flags = []
     for name, value in values.items():
         if value in ("True", "False"):
             flags.append(f"{flag(name)}={value}")
+        elif name in unsplit:
+            flags += [flag(name), str(value)]
         else:
             flags += [flag(name), *str(value).split()]
     return flags
@@ -53,7 +64,7 @@ def plan(settings: Sequence[Setting], extra: list[str], root: Path) -> tuple[lis
     published: dict[Path, Sequence[float]] = {}
     for setting in settings:
         script = find_script(Path(setting.script))
-        own = as_flags(setting.flags)
+        own = as_flags(setting.flags, single_words(script))
         for seed in setting.seeds:
             run = Run(script, [*own, *extra, "--seed", str(seed)], root)
             if runs.setdefault(run.folder, run).script != script:
@@ -123,12 +134,18 @@ def train(missing: Sequence[Run], parts: dict[Path, list[Run]], options: Sweep) 
 
     curves = [Curve(runs, out, partial(start, runs)) for out, runs in parts.items() if runs[0].args.num_snapshots]
     with local.children() as processes:
-        if options.cluster.slurm:
-            train_on_slurm(missing, options, curves)
-        else:
-            local.train(missing, options.jobs, reporter(missing, curves))
-        while any([curve.busy() for curve in curves]):
-            time.sleep(0.5)
+        try:
+            if options.cluster.slurm:
+                train_on_slurm(missing, options, curves)
+            else:
+                local.train(missing, options.jobs, reporter(missing, curves))
+            while any([curve.busy() for curve in curves]):
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            for curve in curves:
+                if isinstance(curve.running, slurm.Submitted):
+                    curve.running.cancel()
+            raise
 
 
 def evaluate(runs: Sequence[Run], out: Path, within_groups: bool, options: Sweep) -> Results:
@@ -174,10 +191,24 @@ def split(name: str, runs: Sequence[Run], out: Path) -> dict[Path, list[Run]]:
     return {out / label: part for label, part in zip(labels, parts.values(), strict=True)}
 
 
+def draw_varied(results: Results, out: Path) -> list[Path]:
+    """A figure for each setting that the groups differ in. xp_eval has drawn the entropy coefficient's."""
+    paths = []
+    with styled():
+        for setting in sorted({name for group in results["groups"] for name in group["labels"]} - {"ent_coef"}):
+            if figure := against(results, setting):
+                paths.append(save(figure, out / f"by_{setting}.png"))
+    return paths
+
+
 def report(name: str, runs: Sequence[Run], published: dict[Path, Sequence[float]], out: Path, options: Sweep) -> None:
     """The evaluations, and then a table of them all."""
     within = options.within_groups if isinstance(options, Grid) else name not in (*DEMOS, "figure4")
-    evaluations = [evaluate(part, folder, within, options) for folder, part in split(name, runs, out).items()]
+    evaluations = []
+    for folder, part in split(name, runs, out).items():
+        evaluations.append(evaluate(part, folder, within, options))
+        for figure in draw_varied(evaluations[-1], folder):
+            print(f"SP and XP against a flag that was varied: {figure}")
     table = sweep_table(evaluations, {str(folder / "policy.safetensors"): x for folder, x in published.items()})
     write_table(table, out / "summary")
     if len(evaluations) > 1 or published or options.cluster.slurm:
@@ -217,6 +248,8 @@ def sweep(name: str, options: Sweep, extra: list[str]) -> None:
         return
     require_writable("--runs", options.runs)
     require_writable("--out", out)
+    for folder in split(name, runs, out):
+        require_own_results(folder)
     print(f"{len(runs)} runs in {options.runs}, of which {len(missing)} are still to train.", flush=True)
     for run in runs:
         record = noted(run.folder)  # It may have failed once and been finished by hand, or its note be damaged.

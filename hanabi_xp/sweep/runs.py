@@ -6,8 +6,9 @@ import statistics
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from types import ModuleType
 from typing import TypedDict, Unpack
 
 import filelock
@@ -19,7 +20,7 @@ from hanabi_xp.source import SCRIPTS, run_source
 from hanabi_xp.sweep.slurm import STOPPED, queue
 from hanabi_xp.training import Flags, parse_flags
 from hanabi_xp.training.folder import status as folder_status
-from hanabi_xp.training.identity import describe
+from hanabi_xp.training.origin import locate_run
 
 HERE = SCRIPTS
 
@@ -36,6 +37,15 @@ class Record(Facts, total=False):
     total: int
 
 
+def load_trainer(script: Path) -> ModuleType:
+    try:
+        trainer = run_source(script.read_text(encoding="utf-8-sig"), script)
+        fields(trainer.Args)
+    except Exception as error:  # whatever the user's code raises
+        raise Refusal.of(f"{script} is not a working copy of a trainer", error) from None
+    return trainer
+
+
 @dataclass
 class Run:
     """A trainer's command. Its flags are read, and its folder named, as that trainer would."""
@@ -45,17 +55,17 @@ class Run:
     root: Path
 
     def __post_init__(self) -> None:
+        self.trainer = load_trainer(self.script)
         try:
-            self.trainer = run_source(self.script.read_text(encoding="utf-8-sig"), self.script)
             if issubclass(self.trainer.Args, Flags):
                 self.args = parse_flags(self.trainer.Args, self.flags)
-                self.meta = describe(self.args)
+                self.folder, self.meta = locate_run(self.args, self.root)
             else:  # a copy of a release whose trainers did this themselves
                 self.args = self.trainer.parse_args(self.flags)
                 self.meta = self.trainer.describe(self.args)
+                self.folder = self.root / self.meta["group"] / f"seed{self.args.seed}"
         except Exception as error:  # whatever the user's code raises
             raise Refusal.of(f"{self.script} is not a working copy of a trainer", error) from None
-        self.folder = self.root / self.meta["group"] / f"seed{self.args.seed}"
         self.log = self.folder / "train.log"
         self.command = [sys.executable, str(self.script), *self.flags, "--run-dir", str(self.folder)]
 

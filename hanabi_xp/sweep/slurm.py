@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import submitit
 
@@ -89,6 +89,15 @@ def require_queue() -> dict[str, str]:
     return jobs
 
 
+def has_device(log: IO[bytes]) -> bool:
+    """Whether JAX finds the GPU that the job asked for, if any. Left to itself, it would fall back to the CPU."""
+    platform = os.environ.get("HANABI_XP_PLATFORM")
+    if not platform and os.environ.get("JAX_PLATFORMS") == "cuda":  # as in a job that an earlier release queued
+        platform = "cuda"
+    probe = [sys.executable, "-c", f"import jax; jax.devices({platform!r})"]
+    return not platform or subprocess.run(probe, stderr=log).returncode <= 0
+
+
 class Job(submitit.helpers.Checkpointable):
     """What runs on the node."""
 
@@ -96,8 +105,7 @@ class Job(submitit.helpers.Checkpointable):
         # Slurm warns every process of the job with SIGUSR2. The command ignores that, and gets SIGTERM from here.
         requeue: Any = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         with open(log, "ab", buffering=0) as file:
-            probe = [sys.executable, "-c", "import jax; jax.devices()"]
-            if os.environ.get("JAX_PLATFORMS") == "cuda" and subprocess.run(probe, stderr=file).returncode > 0:
+            if not has_device(file):
                 file.write(b'error: this job asked for a GPU and JAX finds none: install "jax[cuda12]", or --gpus 0\n')
                 return 1
             process = subprocess.Popen(command, stdout=file, stderr=file)
@@ -147,9 +155,13 @@ def submit(
     require_plain(root)
     options = sbatch_options(cluster)
     setup = [f"export PYTHONPATH={shlex.quote(str(SCRIPTS))}${{PYTHONPATH:+:$PYTHONPATH}}"]
+    setup.append("unset WANDB_SERVICE")  # It names a socket on the login node.
+    # From Slurm 22.05 until 23.11, srun does not inherit the job's cores.
+    setup.append('if [ -n "$SLURM_CPUS_PER_TASK" ]; then export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"; fi')
     if asks_for("gpus_per_node", {name: x for name, x in options.items() if not re.search("(^|:)0$", str(x))}):
-        chosen = os.environ.get("JAX_PLATFORMS") or "cpu"  # Left to itself, JAX falls back to the CPU.
-        setup.append(f"export JAX_PLATFORMS={shlex.quote('cuda' if 'cpu' in chosen else chosen)}")
+        chosen = os.environ.get("JAX_PLATFORMS", "").split(",")
+        platform = shlex.quote(next((name for name in chosen if name not in ("", "cpu")), "cuda"))
+        setup.append(f"export HANABI_XP_PLATFORM={platform} JAX_PLATFORMS={platform},cpu")  # Callbacks need the CPU.
     executor = submitit.SlurmExecutor(root / "slurm", max_num_timeout=10_000)
     executor.update_parameters(
         time=cluster.minutes, array_parallelism=most or 256, setup=setup, additional_parameters=options
@@ -184,6 +196,9 @@ class Submitted:
         if jobs is None or self.job.job_id in jobs:
             return None
         return exit_code(self.job)
+
+    def cancel(self) -> None:
+        subprocess.run(["scancel", self.job.job_id])
 
 
 def wait(ours: Collection[str], others: Collection[str] = (), tick: Callable[[], None] = lambda: None) -> None:

@@ -2,15 +2,14 @@
 
 import contextlib
 import glob
-import shutil
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hanabi_xp.checkpoint import Damaged
+from hanabi_xp.checkpoint import Damaged, read_meta, write_safely
 from hanabi_xp.errors import Refusal, require
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.identity import changes, read_save
+from hanabi_xp.training.identity import ADDED_LATER, changes, group_name, group_prefix, read_save
 from hanabi_xp.training.signals import say
 
 ELSEWHERE = "choose another --run-dir"
@@ -27,7 +26,7 @@ def new_wandb_id() -> str:
 
 def require_same_run(folder: Path, saved: dict[str, Any], meta: dict[str, Any]) -> None:
     require(saved["script"] == meta["script"], f"{folder} holds a run of {saved['script']}.py: {ELSEWHERE}")
-    fixed = {"seed", *saved["settings"], *meta["settings"]}
+    fixed = {"seed", *ADDED_LATER, *saved["settings"], *meta["settings"]}
     if saved["args"]["total_timesteps"] < meta["args"]["total_timesteps"]:
         fixed.remove("total_timesteps")  # A run may be made longer.
     differ = changes(saved["args"], meta["args"], [name for name in meta["args"] if name in fixed])
@@ -56,20 +55,38 @@ def status(folder: Path, args: Flags, meta: dict[str, Any]) -> Status:
     if policy and policy["finished"] and policy["step"] == args.num_updates * args.batch_size:
         return Status(finished=True, last_save=policy)
 
-    log = folder / "metrics.jsonl"
-    has_trained = log.exists() and log.read_bytes().count(b"\n") > 1  # A run saves after its first line.
-    if not resume and (policy or has_trained):
-        raise Refusal(f"{folder} holds a run but no resume.safetensors: {ELSEWHERE}")
+    if not resume and policy:
+        way_out = f"start from its weights with --init-from {folder}, and {ELSEWHERE}"
+        raise Refusal(f"{folder} holds a run but no resume.safetensors, so it cannot train on: {way_out}")
+    if not resume and (folder / "metrics.jsonl").exists():
+        # A run saves after its first line, so one that died before saving left that line at most.
+        log = (folder / "metrics.jsonl").read_bytes()
+        is_ours = log.count(b"\n") <= 1 and b'{"global_step"'.startswith(log[:14])
+        require(is_ours, f"{folder} holds a metrics.jsonl but no resume.safetensors: {ELSEWHERE}")
     return Status(finished=False, last_save=resume)
 
 
 def mention_shorter_runs(folder: Path, args: Flags, meta: dict[str, Any]) -> None:
     """A higher --total-timesteps is another setting, with another default folder. The user may not expect that."""
-    without_hash = meta["group"][:-8]
-    for other in Path("runs").glob(f"{glob.escape(without_hash)}*/seed{args.seed}"):
+    for other in Path("runs").glob(f"{glob.escape(group_prefix(args))}*/seed{args.seed}"):
         with contextlib.suppress(Refusal):
             if other != folder and status(other, args, meta).last_save:
                 say(f"Starting afresh. To train on from a shorter run, give --run-dir {other}", 2)
+
+
+def is_whole(path: Path, step: int) -> bool:
+    """Whether the file holds a policy of that step."""
+    try:
+        return read_meta(path)["step"] == step
+    except Refusal:
+        return False
+
+
+def keep_policy(folder: Path, step: int) -> None:
+    """As a snapshot. If the policy's file is damaged or behind, Run.restore makes that from the resume file."""
+    snapshot = folder / f"snapshots/{step}.safetensors"
+    if is_whole(folder / "policy.safetensors", step) and not is_whole(snapshot, step):
+        write_safely(snapshot, (folder / "policy.safetensors").read_bytes())
 
 
 def take_up(folder: Path, args: Flags, meta: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
@@ -77,16 +94,18 @@ def take_up(folder: Path, args: Flags, meta: dict[str, Any], saved: dict[str, An
     if not saved:
         if not args.run_dir:
             mention_shorter_runs(folder, args, meta)
-        return meta | dict(step=0, finished=False, log_bytes=0, wandb_id=new_wandb_id())
+        return meta | dict(step=0, finished=False, log_bytes=0, wandb_id=new_wandb_id(), wandb_step=0)
 
     step = saved["step"]
     finished = step == args.num_updates * args.batch_size
     history = {name: x for name, x in saved["settings"].items() if name in ("init_from", "raised_at")}
     settings = meta["settings"] | history
     if saved["args"]["total_timesteps"] < args.total_timesteps and not finished:
-        (folder / "snapshots").mkdir(exist_ok=True)
-        shutil.copy(folder / "policy.safetensors", folder / f"snapshots/{step}.safetensors")
+        keep_policy(folder, step)
         if args.anneal_lr or "final_ent_coef" in settings:  # Its schedule jumps, so it is no seed of one long run.
             settings["raised_at"] = [*settings.get("raised_at", []), step]
     progress = dict(step=step, finished=finished, log_bytes=saved["log_bytes"], wandb_id=saved["wandb_id"])
-    return meta | progress | dict(settings=settings)
+    progress["wandb_step"] = saved.get("wandb_step", step)
+    ancestry = {name: saved[name] for name in ("parent_seed", "root_seed") if name in saved}
+    group = group_name(group_prefix(args), meta["script"], settings)
+    return meta | progress | ancestry | dict(settings=settings, group=group)

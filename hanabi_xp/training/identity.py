@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hanabi_xp.checkpoint import FORMAT, digest, read_meta
+from hanabi_xp.checkpoint import FORMAT, digest, locate, read_meta, root_seed
 from hanabi_xp.errors import flag, require
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.game import GAME
@@ -55,7 +56,7 @@ def read_save(path: Path, args_class: type[Flags], way_out: str) -> dict[str, An
 
 
 def parent_file(args: Flags) -> Path:
-    path = Path(str(args.init_from).replace("{seed}", str(args.seed))).expanduser()
+    path = locate(Path(os.path.expanduser(str(args.init_from).replace("{seed}", str(args.seed)))))
     return path / "policy.safetensors" if path.is_dir() else path
 
 
@@ -72,30 +73,48 @@ def settings_of(args: Flags) -> dict[str, Any]:
     return settings
 
 
-def describe(args: Flags) -> dict[str, Any]:
-    """The metadata of a run that has not begun."""
+def group_prefix(args: Flags) -> str:
+    size = f"{args.num_players}p{args.num_colors}c_w{args.hidden_size}"
+    return f"{args.exp_name}_{size}_ent{args.ent_coef:g}_lam{args.gae_lambda:g}_"
+
+
+def group_name(prefix: str, script: str, settings: Mapping[str, Any]) -> str:
+    return prefix + digest([script, settings])[:8]
+
+
+def read_parent(args: Flags) -> dict[str, Any]:
+    parent = read_save(parent_file(args), type(args), "choose another --init-from")
+    flags = as_stored(asdict(args))
+    unfit = changes(parent["args"], flags, [name for name in SHAPE if name in flags])
+    require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
+    return parent
+
+
+def ancestry_of(parent: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run remembers of its parent. `parent` names the experiment and not the file, so seeds stay one group."""
+    group = parent["group"]
+    if "raised_at" in parent["settings"]:  # Earlier releases gave such a run the group of a run that was never raised.
+        group = group_name(group[:-8], parent["script"], parent["settings"])
+    return dict(parent=f"{group}@{parent['step']}", parent_seed=parent["args"]["seed"], root_seed=root_seed(parent))
+
+
+def describe(args: Flags, ancestry: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The metadata of a run that has not begun. Unless `ancestry` is given, it is read from --init-from."""
     flags = as_stored(asdict(args))
     settings = settings_of(args)
-    ancestry = {}
+    seeds = {}
     if args.init_from:
-        parent = read_save(parent_file(args), type(args), "choose another --init-from")
-        unfit = changes(parent["args"], flags, [name for name in SHAPE if name in flags])
-        require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
-        # The setting is the parent's experiment and not its file, so that seeds stay one group.
-        settings["init_from"] = f"{parent['group']}@{parent['step']}"
-        ancestry["parent_seed"] = parent["args"]["seed"]
-
-    size = f"{args.num_players}p{args.num_colors}c_w{args.hidden_size}"
-    coefficients = f"ent{args.ent_coef:g}_lam{args.gae_lambda:g}"
+        seeds = dict(ancestry or ancestry_of(read_parent(args)))
+        settings["init_from"] = seeds.pop("parent")
     return dict(
         format=FORMAT,
         script=args.script.name,
         args=flags,
         settings=settings,
         game={name: flags[name] for name in GAME},
-        group=f"{args.exp_name}_{size}_{coefficients}_{digest([args.script.name, settings])[:8]}",
+        group=group_name(group_prefix(args), args.script.name, settings),
         versions={name: version(name) for name in ("jax", "flax", "optax", "jaxmarl")},
-        **ancestry,
+        **seeds,
         source=args.script.source,
         source_hash=hash_of(args.script.source),
         lineage=lineage_of(args.script.source),

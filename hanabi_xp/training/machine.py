@@ -1,8 +1,12 @@
 """What a run asks of the machine: memory, time, and a place for compiled programs."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -15,11 +19,29 @@ def how_to_shrink(args: Flags) -> str:
     return f"lower --num-envs, --num-steps, --hidden-size or {last}"
 
 
+class CacheMender:
+    """JAX warns of a damaged entry in its cache and compiles again, but stores the result only if the entry is gone."""
+
+    def __init__(self, show: Callable[..., None]) -> None:
+        self.show = show
+
+    def __call__(self, message: Warning | str, *details: Any, **named_details: Any) -> None:
+        if found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message)):
+            with contextlib.suppress(OSError):
+                for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*-cache"):
+                    entry.unlink()
+        self.show(message, *details, **named_details)
+
+
 def keep_compiled_programs() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(caches / "hanabi-xp"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # XLA's own cache of GPU tunings would go there too, and a failed write to that one ends the process.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    if not isinstance(warnings.showwarning, CacheMender):
+        warnings.showwarning = CacheMender(warnings.showwarning)
 
 
 def takes_days_on_a_cpu(runs: Iterable[Flags]) -> bool:

@@ -20,11 +20,12 @@ import filelock
 import jax
 import numpy as np
 
+from hanabi_xp.checkpoint import read_meta
 from hanabi_xp.errors import Refusal
 from hanabi_xp.training import machine, tensors, tracking
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.folder import ELSEWHERE, status, take_up
-from hanabi_xp.training.identity import describe
+from hanabi_xp.training.folder import ELSEWHERE, is_whole, status, take_up
+from hanabi_xp.training.origin import locate_run, parent_now
 from hanabi_xp.training.signals import StopRequest, say
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Run:
         self.prepare_probe(env)
         if self.step:
             state = tensors.load(self.folder / "resume.safetensors", state, self.args.script.name, ELSEWHERE)
+            self.keep_if_raised(state)
         elif self.args.init_from:
             state = state._replace(params=tensors.inherited(self.args, state.params))
         if self.meta["finished"]:  # No update is left, so it was the policy's file that was lost.
@@ -98,6 +100,8 @@ class Run:
         if number * args.num_snapshots % args.num_updates < args.num_snapshots:
             self.save_policy(f"snapshots/{self.step}", state)
         if self.stop.signal or self.meta["finished"] or time.monotonic() - self.saved_at >= 60 * args.save_minutes:
+            if self.wandb.is_working:
+                self.meta["wandb_step"] = self.step
             with open(self.folder / "metrics.jsonl", "ab") as log:
                 os.fsync(log.fileno())
                 log_bytes = log.tell()
@@ -129,10 +133,17 @@ class Run:
         self.meta["step"] = number * self.args.batch_size
         self.meta["finished"] = number == self.args.num_updates
 
-    def save_policy(self, name: str, state: State) -> None:
+    def keep_if_raised(self, state: State) -> None:
+        """The policy that a run had reached when its steps were raised is kept, even if its own file was damaged."""
+        saved: Any = read_meta(self.folder / "resume.safetensors")
+        is_raised = saved["args"]["total_timesteps"] < self.args.total_timesteps and not self.meta["finished"]
+        if is_raised and not is_whole(self.folder / f"snapshots/{self.step}.safetensors", self.step):
+            self.save_policy(f"snapshots/{self.step}", state, saved)
+
+    def save_policy(self, name: str, state: State, meta: dict[str, Any] | None = None) -> None:
         obs, legal = (np.resize(x, (4, 4, x.shape[-1])) for x in self.sample(state.games))  # [steps, games, ...]
         answers = tensors.probe(self.apply, state.params, self.initial_carry(4), obs, legal)
-        tensors.save(self.folder / f"{name}.safetensors", {"params": state.params, "probe": answers}, self.meta)
+        tensors.save(self.folder / f"{name}.safetensors", {"params": state.params, "probe": answers}, meta or self.meta)
 
     def report(self) -> int:
         """Say how the run ended, and give the exit code."""
@@ -148,13 +159,17 @@ def resume_point(folder: Path, args: Flags, meta: dict[str, Any], init_wandb: tr
     finished, saved = status(folder, args, meta)
     if not finished:
         return saved
-    print(f"{folder} is finished: nothing to do. To train on, give it as --run-dir and raise --total-timesteps.")
-    if saved and args.track and "WANDB_SWEEP_ID" in os.environ:  # The sweep's cell gets the stored scores.
-        tracking.Tracker(tracking.start(init_wandb, args, folder, saved)).finish(0)
+    if (folder / "resume.safetensors").exists():
+        advice = "give it as --run-dir and raise --total-timesteps"
+    else:
+        advice = "give it as --init-from, since it has no resume.safetensors"
+    print(f"{folder} is finished: nothing to do. To train on, {advice}.")
+    if saved and args.track:
+        tracking.catch_up(init_wandb, args, folder, saved)
     sys.exit(0)
 
 
-def require_ready(args: Flags) -> None:
+def require_ready(args: Flags, is_new: bool) -> None:
     """Refuse what would fail later, while nothing has been written."""
     trainer = args.script.module
     for name, value in args.script.moved.items():
@@ -165,7 +180,11 @@ def require_ready(args: Flags) -> None:
         machine.require_memory(args)
         if machine.takes_days_on_a_cpu([args]):
             say("This will take days or more on a CPU. Use a GPU, or try --preset laptop.", 2)
-    if args.init_from:
+    warmup = getattr(args, "bomb_warmup", 0)
+    if warmup > args.total_timesteps:
+        when = "begins" if warmup >= 2 * args.total_timesteps else "is whole"
+        say(f"note: this run ends before the penalty for losing the last life {when}: lower --bomb-warmup.", 2)
+    if args.init_from and is_new:
         env = trainer.make_env(args)
         tensors.inherited(args, jax.eval_shape(lambda: trainer.init_state(env, args)).params)
 
@@ -193,14 +212,16 @@ def open_run(args: Flags, init_wandb: tracking.InitWandb) -> Iterator[Run]:
     Of the file that defines `args`, it calls make_env, init_state, legal_moves and make_policy.
     """
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the first update there is nothing to save.
-    meta = describe(args)
-    folder = Path(args.run_dir or f"runs/{meta['group']}/seed{args.seed}")
+    folder, meta = locate_run(args)
+    if args.init_from and parent_now(args) not in (None, meta["settings"]["init_from"]):
+        way_out = "To begin from what it holds now, give another --exp-name or --run-dir"
+        say(f"note: {args.init_from} has changed since {folder} began from it. {way_out}.", 2)
     if args.track:
         tracking.require_login()
     machine.keep_compiled_programs()
     with explained(folder, args):
-        resume_point(folder, args, meta, init_wandb)
-        require_ready(args)
+        saved = resume_point(folder, args, meta, init_wandb)
+        require_ready(args, is_new=not saved)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock", timeout=0):
             saved = resume_point(folder, args, meta, init_wandb)  # Another process may have trained meanwhile.

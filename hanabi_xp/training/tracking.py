@@ -2,11 +2,16 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
+
+from hanabi_xp.checkpoint import read_meta
 from hanabi_xp.errors import Refusal
+from hanabi_xp.training import tensors
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.folder import new_wandb_id
 from hanabi_xp.training.signals import say
@@ -23,8 +28,14 @@ def require_login() -> None:
         raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
 
 
+def saved_rows(folder: Path, meta: dict[str, Any]) -> list[dict[str, Any]]:
+    """The lines of metrics.jsonl up to the last save."""
+    log = (folder / "metrics.jsonl").read_bytes()
+    return [json.loads(line) for line in (log if meta["finished"] else log[: meta["log_bytes"]]).splitlines()]
+
+
 def start(init_wandb: InitWandb, args: Flags, folder: Path, meta: dict[str, Any]) -> Any:
-    """wandb's run, or None if it will not start. If it is not the run of the last save, it gets the log so far."""
+    """wandb's run, or None if it will not start. It is sent the saved updates that it has not had."""
     folder = folder.resolve()  # wandb's process may have begun in another working folder.
     for run_id in (meta["wandb_id"], new_wandb_id()):  # The id of a run that was deleted on the site is refused.
         try:
@@ -33,15 +44,31 @@ def start(init_wandb: InitWandb, args: Flags, folder: Path, meta: dict[str, Any]
             code.mkdir(exist_ok=True)
             (code / f"{meta['script']}.py").write_text(meta["source"], encoding="utf-8")
             run.log_code(str(code), exclude_fn=lambda *_: False)
-            if run.id != meta["wandb_id"] and meta["step"]:
-                lines = (folder / "metrics.jsonl").read_text().splitlines()
-                for line in lines[: meta["step"] // args.batch_size]:
-                    run.log(json.loads(line))
-            meta["wandb_id"] = run.id
+            sent = meta.get("wandb_step", meta["step"]) if run.id == meta["wandb_id"] else 0
+            if sent < meta["step"]:
+                for row in saved_rows(folder, meta):
+                    if row["global_step"] > sent:
+                        run.log(row)
+            meta |= dict(wandb_id=run.id, wandb_step=meta["step"])
             return run
         except Exception as error:
             say(f"warning: wandb did not start ({error}). metrics.jsonl has every metric.", 2)
     return None
+
+
+def catch_up(init_wandb: InitWandb, args: Flags, folder: Path, meta: dict[str, Any]) -> None:
+    """For a finished run. wandb gets what it has missed, and a wandb sweep's cell gets the stored scores."""
+    is_behind = meta.get("wandb_step", meta["step"]) < meta["step"]
+    is_in_sweep = "WANDB_SWEEP_ID" in os.environ
+    if not is_behind and not is_in_sweep:
+        return
+    run = start(init_wandb, args, folder, meta)
+    Tracker(run).finish(0)
+    if run and not is_in_sweep:  # Note that it was sent, so that the next command does not send it again.
+        for path in (folder / "resume.safetensors", folder / "policy.safetensors"):
+            if path.exists():
+                sent = {name: meta[name] for name in ("wandb_id", "wandb_step")}
+                tensors.save(path, safetensors.numpy.load_file(path), {**read_meta(path), **sent})
 
 
 class Tracker:
@@ -51,8 +78,12 @@ class Tracker:
         self.run = run
         self.failed = False
 
+    @property
+    def is_working(self) -> bool:
+        return bool(self.run) and not self.failed
+
     def log(self, row: Mapping[str, Any]) -> None:
-        if not self.run or self.failed:
+        if not self.is_working:
             return
         try:
             self.run.log(row)

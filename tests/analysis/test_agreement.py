@@ -47,7 +47,14 @@ def test_every_way_of_writing_a_game_gives_the_same_moves(tmp_path):
     ]
     named += [dict(type="play", order=1), dict(type="discard", order=9), dict(type="gameOver", endCondition="timeout")]
     swapped = [move | dict(target=target) for move, target in zip(MOVES, (0, 1, 6, 4), strict=True)]
+    present = [
+        dict(type="clue", receiverIndex=1, clue=dict(type="rank", rank=3)),
+        dict(type="clue", receiverIndex=0, clue=dict(type="color", color=0)),
+        *named[2:],
+    ]
     ways = [
+        dict(playerNames=["a", "b"], deck=DECK, actions=present),
+        dict(playerNames=["a", "b"], deck=DECK, actions=present, seed="p2v0s1", options=dict(variantId=0)),
         [GAME],
         json.loads(json.dumps(GAME), parse_int=float),
         json.dumps(GAME, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
@@ -82,6 +89,15 @@ def test_a_policy_predicts_its_own_exported_games(inspect, partner, tmp_path):
     [
         (dict(options=dict(variant="Rainbow (5 Suits)")), ["Rainbow"]),
         (dict(options=dict(oneExtraCard=True)), ["oneExtraCard"]),
+        (dict(options=dict(variantId=16)), ["variant 'number 16'"]),
+        (dict(options=dict(variantId=18)), ["num_colors 3 and 5"]),
+        (dict(options=dict(wildCards=True)), ["unknown option wildCards"]),
+        (dict(deck=[], seed="p2v0s1"), ["a seed in place of its deck"]),
+        (dict(actions=[dict(type=2, target=1)]), ["turn 1", "names no colour"]),
+        (
+            dict(actions=[dict(type="clue", receiverIndex=1, clue=dict(type="color", color=3))]),
+            ["hanab.live can allow"],
+        ),
         (dict(players=list("abcdef")), ["6 players"]),
         (dict(players=list("abc")), ["num_players 3 and 2"]),
         (dict(deck=DECK[:49] + DECK[:1]), ["no whole deck"]),
@@ -101,6 +117,25 @@ def test_a_game_that_cannot_be_played_is_named(inspect, tmp_path, change, words)
     (tmp_path / "bad.json").write_text(json.dumps(GAME | change))
     assert_refusal(inspect("agreement", BOT, "--num-players", 2, "--games", tmp_path / "bad.json"), "bad.json", *words)
     assert not (tmp_path / "out").exists()
+
+
+def test_unplayable_games_are_counted_by_reason_in_a_folder_of_any_depth(inspect, tmp_path):
+    # Hints and discards, until one card is left in the deck. Seat 1 then plays that.
+    from_deck = [dict(type=2, target=1, value=0)]
+    for place in range(5, 44):
+        from_deck += [dict(type=1, target=place), dict(type=3, target=1, value=DECK[place + 5]["rank"])]
+    from_deck.append(dict(type=0, target=49))
+    folder = tmp_path / "games"
+    (folder / "more").mkdir(parents=True)
+    files = {"a.json": GAME, "B.JSON": GAME, "more/c.json": [GAME, GAME | dict(options=dict(variantId=16))] * 2}
+    for name, content in (files | {"more/d.json": GAME | dict(actions=from_deck)}).items():
+        (folder / name).write_text(json.dumps(content))
+    (folder / "cut.json").write_text("{")
+    assert_refusal(inspect("agreement", BOT, "--games", folder), "cut.json", "--skip-unplayable")
+    found = inspect("agreement", BOT, "--games", folder, "--skip-unplayable")
+    damaged = "something that is not a whole game of hanab.live"
+    assert found["games"] == 4
+    assert found["skipped"] == {"the variant 'number 16'": 2, "a play from the deck": 1, damaged: 1}
 
 
 def test_other_files_are_refused(inspect, tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hanabi_xp.analysis import clashes
 from tests.helpers import BOT, assert_refusal
 
 
@@ -23,7 +24,7 @@ def test_a_known_clash_is_measured_and_put_in_words(inspect, evaluate, coder, tm
         assert (red[giver]["meant"]["move"], red[giver]["done"]["move"], red[giver]["misread"]) == (meant, done, 1)
         assert red[giver]["fatal"] == [meant, done]
     text = (tmp_path / "out" / "compare.txt").read_text()
-    assert "means 'play slot 5' (100%). B answers 'play slot 1' (100%)" in text
+    assert "A means 'play slot 5' and B answers 'play slot 1'" in text and "B misreads 100% of them" in text
     assert (tmp_path / "out" / "compare.png").stat().st_size > 5_000
 
 
@@ -32,6 +33,16 @@ def test_ties_and_other_hints_are_no_disagreement_and_memories_follow_the_game(i
     paths = partner(late + "(move >= 15)"), partner(late + "(move >= 10)"), partner(late + "(move >= 15) * 2")
     hints, same, _ = inspect("compare", *paths)["pairs"]
     assert hints["disagreement"] == 0 < hints["any_move"] and same["any_move"] == 0
+
+
+def test_the_text_tells_the_three_costliest_misreadings_and_joins_those_that_are_alike():
+    def hint(name, given, lives, done):
+        return dict(giver=0, hint=name, given=given, misread=0.5, lives_lost=lives, fatal=None, clash=["play", done])
+
+    hints = [hint("1", 2, 0.3, "b"), hint("red", 1, 0.2, "a"), hint("blue", 1, 0.2, "a"), hint("2", 0.02, 0.01, "e")]
+    lines = list(clashes.in_words([*hints, hint("3", 1, 0, "d"), hint("4", 3, 0, "c")], {0: "A", 1: "B"}))
+    assert [line.split(",")[0] for line in lines[:9:3]] == ["A hints blue or red", "A hints 1", "A hints 4"]
+    assert "0.40 lives" in lines[2] and lines[9:] == ["compare.json has 1 more, which cost less."]
 
 
 def test_one_policy_is_refused(inspect):

@@ -152,6 +152,10 @@ def test_only_missing_seatings_are_played(evaluate, tmp_path, monkeypatch):
         before = len(calls)
         evaluate(*flags, *SCRIPT)
         assert len(calls) - before == new
+    before = len(calls)
+    with jax.default_matmul_precision("highest"):
+        evaluate(runs[0], *SCRIPT)
+    assert len(calls) == before + 1
 
 
 def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, trained, tmp_path, capsys):

@@ -46,7 +46,7 @@ def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores():
         seating["mean"] = 21 + seating["seats"][0] / 10
     (axes,) = xp_plot.matrix(results).axes
     assert [text.get_text() for text in axes.get_xticklabels(minor=True)] == ["0", "1", "2"]
-    assert axes.images[0].get_clim() == (21, 21.2)
+    assert axes.images[0].get_clim() == (21, 22)  # at least a point wide
 
 
 def test_no_interval_is_drawn_outside_the_possible_scores():
@@ -61,7 +61,7 @@ def test_groups_are_renamed_and_reordered_in_every_table_and_figure(run, tmp_pat
     results = made_up("a", [0.01, 0.2, 0.25], 2)
     (path := tmp_path / "results.json").write_text(text := json.dumps(results))
     order = ["ent_coef=0.2", "3"]
-    rename = [("1", "Low"), ("a", "FF")]
+    rename = [("ent_coef=0.01", "Low"), ("a", "FF")]
     assert (
         run(xp_plot, path, "--order", *order, "--rename", *rename[0], "--rename", *rename[1], "--figures", "entropy")
         == 0
@@ -83,6 +83,7 @@ def test_groups_are_renamed_and_reordered_in_every_table_and_figure(run, tmp_pat
     for flags, words in [
         ("--order ent_coef=0.3", "fits 0 groups"),
         ("--order a", "fits 3"),
+        ("--rename 1 High --order 2", "could mean two groups"),
         ("--color-range 9 1", "low"),
     ]:
         assert_refusal(run(xp_plot, path, *flags.split()), flags.split()[0], words)

@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
-from hanabi_xp.sweep import runs, slurm
+from hanabi_xp.sweep import cli, runs, slurm
 
 
 @pytest.fixture
@@ -56,11 +57,39 @@ def test_the_users_option_replaces_ours(submitted, option, gone):
 def test_a_job_that_asked_for_a_gpu_fails_without_one(submitted, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # as on many login nodes
     for options, gpu in [({}, True), (dict(gpus=0), False), (dict(gpus=0, sbatch=("gres=gpu:a100:1",)), True)]:
-        assert ("export JAX_PLATFORMS=cuda" in submitted(**options)) == gpu
-    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+        assert ("export HANABI_XP_PLATFORM=cuda JAX_PLATFORMS=cuda,cpu" in submitted(**options)) == gpu
+    monkeypatch.setenv("HANABI_XP_PLATFORM", "cuda")
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda,cpu")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert job(["touch", "trained"], tmp_path) == (1, 0) and not (tmp_path / "trained").exists()
     assert "asked for a GPU" in (tmp_path / "log").read_text().splitlines()[-1]
+
+
+def test_a_job_has_its_cores_and_not_the_login_nodes_wandb(submitted, program, tmp_path):
+    submitted()
+    program("srun", "env > seen")
+    subprocess.run(
+        ["bash", "script"], env=os.environ | dict(WANDB_SERVICE="socket", SLURM_CPUS_PER_TASK="4"), check=True
+    )
+    seen = (tmp_path / "seen").read_text()
+    assert "SRUN_CPUS_PER_TASK=4\n" in seen and "WANDB_SERVICE" not in seen
+
+
+def test_ctrl_c_cancels_the_job_that_evaluates_the_curve(submitted, program, tmp_path, monkeypatch):
+    program("scancel", 'echo "$@" > cancelled')
+    options = cli.Sweep(runs=tmp_path, cluster=slurm.Cluster(slurm=True))
+    planned, _ = cli.plan([cli.Setting("ippo_ff", {}, (1,))], ["--num-snapshots", "2"], tmp_path)
+    (planned[0].folder / "snapshots").mkdir(parents=True)
+    (planned[0].folder / "snapshots" / "1.safetensors").touch()
+
+    def interrupted(runs, options, curves):
+        curves[0].tick()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cli, "train_on_slurm", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cli.train(planned, {tmp_path / "out": planned}, options)
+    assert (tmp_path / "cancelled").read_text() == "7\n"
 
 
 def job(command, folder):

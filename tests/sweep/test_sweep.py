@@ -23,7 +23,19 @@ from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
 from hanabi_xp.training import parse_flags
-from tests.helpers import DATA, ROOT, TINY, assert_refusal, assert_same_run, brake, contents, edited, load, wait_for
+from tests.helpers import (
+    DATA,
+    ROOT,
+    TINY,
+    assert_refusal,
+    assert_same_run,
+    brake,
+    contents,
+    edited,
+    load,
+    rewrite,
+    wait_for,
+)
 
 TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
 
@@ -101,6 +113,14 @@ def test_the_cards_sweep_is_the_default_run_and_the_same_at_low_entropy(sweep):
     low = replace(high, ent_coef=0.005, final_ent_coef=None)
     expected = [replace(args, seed=seed) for args in (low, high) for seed in (5, 6, 7, 8)]
     assert outcome == 0 and [replace(args, run_dir=None) for args in runs] == expected
+
+
+def test_a_value_with_a_space_is_one_word_unless_its_flag_takes_several(planned):
+    for name in ("a", "b"):
+        shutil.copytree(ROOT / "policies" / "ff_ent0.1" / "seed1", Path("my runs", name))
+    rewrite(Path("my runs/b/policy.safetensors"), step=1)
+    runs = planned("grid", "ippo_ff", "--preset", "mini", "--seeds", 1, "--over", "init-from=my runs/a,my runs/b")
+    assert [run["init_from"] for run in runs.values()] == ["my runs/a", "my runs/b"]
 
 
 def test_other_flags_go_to_the_trainers(planned):

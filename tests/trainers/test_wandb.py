@@ -82,6 +82,21 @@ def test_training_goes_on_when_wandb_refuses_the_runs_id_or_any(run, at_update, 
     assert (read(tmp_path / "resume.safetensors")[1]["wandb_id"] == first) == (failures == 2)
 
 
+def test_updates_that_wandb_missed_are_sent_once(run, at_update, tmp_path, monkeypatch):
+    def unreachable(*_, **__):
+        raise wandb.errors.CommError("no network")
+
+    for folder in (tmp_path / "resumed", tmp_path / "finished"):
+        with monkeypatch.context() as patch:
+            patch.setattr(wandb, "init", unreachable)
+            if folder.name == "resumed":
+                at_update(4, lambda: signal.raise_signal(signal.SIGTERM))
+            run(ippo_ff, *SHORT, folder)
+        assert run(ippo_ff, *SHORT, folder) == run(ippo_ff, *SHORT, folder) == 0
+        assert list(map(history, wandb_records(folder))) == [metrics(folder)] and len(metrics(folder)) == 6
+    assert_same_run(tmp_path / "resumed", tmp_path / "finished")
+
+
 def test_a_sweeps_cell_gets_the_scores_of_a_finished_run(trained, tmp_path):
     shutil.copytree(trained("ff"), tmp_path, dirs_exist_ok=True)
     command = [sys.executable, ROOT / "ippo_ff.py", *TINY, "--track", "--run-dir", tmp_path]
