@@ -23,15 +23,18 @@ def wrapped(text: str, most_lines: int) -> str:
 
 
 def stacked(name: str, room: float, font: float) -> str | None:
-    """The name in up to four lines of `room` inches, broken at spaces and after equals signs. None if it cannot be."""
-    word = rf"(?:{MATHS.pattern}|[^ =])" if rcParams["text.parse_math"] else "[^ =]"
-    lines = [""]
-    for piece in re.finditer(rf"{word}*(=| +|$)", name):
-        if lines[-1] and inches((lines[-1] + piece[0]).strip(), font) > room:
-            lines.append("")
-        lines[-1] += piece[0]
-    text = "\n".join(line.strip() for line in lines if line.strip())
-    return text if len(lines) <= 4 and inches(text, font) <= room else None
+    """The name in up to four lines of `room` inches, or None. It breaks at spaces, and if it must after an =."""
+    formula = f"{MATHS.pattern}|" if rcParams["text.parse_math"] else ""
+    for breaks in (" ", " ="):
+        lines = [""]
+        for piece in re.finditer(rf"(?:{formula}[^{breaks}])*[{breaks}]*", name):
+            if lines[-1] and inches((lines[-1] + piece[0]).strip(), font) > room:
+                lines.append("")
+            lines[-1] += piece[0]
+        text = "\n".join(line.strip() for line in lines if line.strip())
+        if len(lines) <= 4 and inches(text, font) <= room:
+            return text
+    return None
 
 
 def letter(index: int) -> str:
