@@ -73,7 +73,9 @@ def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
     places = [(place + first * game["hand_size"]) % dealt if place < dealt else place for place in range(len(deck))]
     seats = [(seat + first) % players for seat in range(players)]
     moves = []
-    for turn, action in enumerate(data.get("actions", []), 1):
+    # The present form leaves out a list that is empty.
+    actions = data.get("actions", []) if "playerNames" in data else data["actions"]
+    for turn, action in enumerate(actions, 1):
         with blaming(f"{where}, turn {turn},", "a move of hanab.live"):
             move = read_move(action)
             if not move:
@@ -103,7 +105,7 @@ def game_files(folder: Path) -> list[Path]:
 def read_json(file: Path, skipped: Counter[str] | None) -> list[Record]:
     with blaming(file, "a whole game of hanab.live"):
         data = json.loads(file.read_bytes())
-    if isinstance(data, dict) and "format" in data:  # a list of games, or a result, that this project wrote
+    if isinstance(data, dict) and {"format", "game"} <= data.keys():  # a list or a result that this project wrote
         return []
     games = {f"{file}, game {n}": game for n, game in enumerate(data, 1)} if isinstance(data, list) else {file: data}
     records = []
