@@ -25,7 +25,9 @@ def parameters(value):
         parameters=[p.replace(annotation=p.empty) for p in signature.parameters.values()],
         return_annotation=signature.empty,
     )
-    return re.split(r", (?=[*/]|[a-z_]+\b)", re.sub(r" at 0x\w+", "", str(bare))[1:-1]) if bare.parameters else []
+    text = re.sub(r" at 0x\w+", "", str(bare))[1:-1]
+    text = text.replace(", math=False, styles=())", ")")  # A default Look prints two fields that 765735f's lacks.
+    return re.split(r", (?=[*/]|[a-z_]+\b)", text) if bare.parameters else []
 
 
 def defined(body):
