@@ -6,7 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import BOT, ROOT, TINY, TRAINERS, assert_refusal, metrics, patched, slow
+import hanabi_xp
+import ppo_cards
+from hanabi_xp.training import parse_flags
+from tests.helpers import BOT, CARDS_TINY, ROOT, TINY, TRAINERS, assert_refusal, metrics, patched, slow
 
 # It plays its oldest card on the game's first three turns, and after them its newest.
 COUNTER = """
@@ -79,3 +82,40 @@ def test_it_trains_with_a_mixed_pool_and_is_evaluated(run, trained, evaluate, tm
     assert run(trainer, *TINY, "--run-dir", folder, "--partners", BOT, trained("lstm"), trained("ff")) == 0
     assert metrics(folder)[-1]["charts/greedy_return"] > 1
     assert len(evaluate(folder, BOT, "--mixed", "--script", trainer.__file__)["seatings"]) == 8
+
+
+def test_the_card_networks_actor_learns_only_from_its_own_turns(tmp_path, learner_of):
+    trainer = patched("ppo_cards", "best_response_cards", tmp_path)
+    env = learner_of("ff").env
+    (tmp_path / "counter.py").write_text(COUNTER)
+    args = parse_flags(trainer.Args, [*CARDS_TINY, "--vf-coef", "0", "--partners", f"{tmp_path}/counter.py"])
+    state = trainer.init_state(env, args)
+    _, batch = jax.device_get(jax.jit(partial(trainer.rollout, env))(args, state))
+    batch = jax.tree.map(np.concatenate, batch)
+    np.testing.assert_array_equal(batch.action[~batch.mine], 2 + (batch.episode["length"][~batch.mine] > 3))
+
+    @jax.jit
+    def gradient(batch, advantages):
+        grads, _ = jax.grad(trainer.ppo_loss, has_aux=True)(state.params, args, batch, advantages)
+        return grads["actor"]["kernel"]
+
+    advantages = np.float32(np.random.default_rng(0).normal(size=batch.value.shape))
+    expected = gradient(batch, advantages)
+    any_move = batch._replace(legal=batch.legal | ~batch.mine[:, None])
+    np.testing.assert_allclose(gradient(any_move, np.where(batch.mine, advantages, 9.0)), expected, atol=1e-6)
+    assert not np.allclose(gradient(batch, np.where(batch.mine, -advantages, advantages)), expected)
+
+
+@pytest.mark.slow
+def test_a_card_agent_scores_the_same_with_itself_as_its_pool(tmp_path):
+    trainer = patched("ppo_cards", "best_response_cards", tmp_path)
+    path = next((ROOT / "policies/cards/demo").glob("*.safetensors"))
+    policy = hanabi_xp.load_policy(path)
+    args = parse_flags(trainer.Args, ["--partners", str(path)])
+    trainer.partners.load(policy.env, args.partners)
+    scores = []
+    for module in (ppo_cards, trainer):
+        games = module.new_games(policy.env, jax.random.PRNGKey(0), 32)
+        scores.append(float(module.greedy_return(policy.env, args, policy.params, games)))
+    assert scores[0] > 21
+    assert scores[1] == scores[0]
