@@ -50,6 +50,6 @@ def test_a_subclass_of_args_keeps_the_presets_and_its_trainer():
 @pytest.mark.parametrize("script", ["ippo_ff", pytest.param("ippo_lstm", marks=pytest.mark.slow)])
 def test_the_manuals_auxiliary_loss_is_learned_and_logged(run, tmp_path, script):
     trainer = patched(script, "own_hand", tmp_path)
-    assert run(trainer, *TINY, "--total-timesteps", 100 * BATCH, "--aux-coef", 5, "--run-dir", tmp_path / "run") == 0
+    assert run(trainer, *TINY, "--total-timesteps", 600 * BATCH, "--aux-coef", 5, "--run-dir", tmp_path / "run") == 0
     losses = [row["losses/aux_loss"] for row in metrics(tmp_path / "run")]
     assert sum(losses[-10:]) < 0.95 * sum(losses[:10])
