@@ -433,6 +433,14 @@ def test_the_readmes_agents_show_the_gap_at_low_entropy_alone(evaluate):
     assert low["sp"]["mean"] > 22 and low["xp"]["mean"] < 20 and high["xp"]["mean"] > 22.5
 
 
+@pytest.mark.slow
+def test_the_pools_agents_are_strong_alone_and_weak_together(evaluate):
+    seatings = evaluate(ROOT / "policies" / "cards" / "pool")["seatings"]
+    alone = [seating["mean"] for seating in seatings if len(set(seating["seats"])) == 1]
+    together = [seating["mean"] for seating in seatings if len(set(seating["seats"])) == 2]
+    assert len(alone) == 6 and min(alone) > 22 and sum(together) / len(together) < 18
+
+
 @pytest.mark.parametrize("players", [2, *slow(3, 4, 5)])
 def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
     (published,) = json.loads((ROOT / "docs" / "results" / f"{players}p.json").read_text())["groups"]
