@@ -56,6 +56,11 @@ def test_so_does_an_agent_with_a_memory(trained):
     assert assert_same_moves_in_both_engines(trained("lstm"), 20).any()
 
 
+@pytest.mark.slow
+def test_the_recurrent_partner_plays_well_in_both_engines():
+    assert assert_same_moves_in_both_engines(ROOT / "policies" / "lstm" / "seed5.safetensors", 20).mean() > 20
+
+
 def test_the_manuals_loop_for_openspiel_plays_well(capsys):
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "engines.md").read_text(), re.S)[0]
     np.random.seed(0)
