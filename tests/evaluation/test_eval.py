@@ -442,7 +442,7 @@ def test_the_pools_agents_are_strong_alone_and_weak_together(evaluate):
 
 
 @pytest.mark.parametrize("players", [2, *slow(3, 4, 5)])
-def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
+def test_the_ff_agents_score_what_is_published_for_them(evaluate, players):
     (published,) = json.loads((ROOT / "docs" / "results" / f"{players}p.json").read_text())["groups"]
     results = evaluate(f"policies/{players}p", "--max-seatings", max(4, players))
     (group,) = results["groups"]
@@ -450,3 +450,12 @@ def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players
         len(group["policies"]) == max(4, players) and group["finished"] and group["settings"] == published["settings"]
     )
     assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=1)
+
+
+@pytest.mark.parametrize("players", slow(3, 4))
+def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
+    (published,) = json.loads((ROOT / "docs" / "results" / f"cards-{players}p-shipped.json").read_text())["groups"]
+    (group,) = evaluate(f"policies/cards/{players}p", "--max-seatings", players + 1)["groups"]
+    assert len(group["policies"]) > players and group["finished"] and group["settings"] == published["settings"]
+    assert group["sp"]["mean"] == pytest.approx(published["sp"]["mean"], abs=0.5)
+    assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=0.5)
