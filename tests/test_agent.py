@@ -57,8 +57,9 @@ def test_so_does_an_agent_with_a_memory(trained):
 
 
 @pytest.mark.slow
-def test_the_recurrent_partner_plays_well_in_both_engines():
-    assert assert_same_moves_in_both_engines(ROOT / "policies" / "lstm" / "seed5.safetensors", 20).mean() > 20
+@pytest.mark.parametrize(("folder", "least"), [("lstm", 20), ("cards/2p", 23)])
+def test_a_shipped_partner_with_a_memory_plays_well_in_both_engines(folder, least):
+    assert assert_same_moves_in_both_engines(ROOT / "policies" / folder / "seed5.safetensors", 20).mean() > least
 
 
 def test_the_manuals_loop_for_openspiel_plays_well(capsys):

@@ -39,10 +39,11 @@ def test_it_trains_sweeps_evaluates_and_inspects(installed, tmp_path):
     assert len(json.loads((tmp_path / "results/conventions/conventions.json").read_text())["policies"]) == 2
 
 
-def test_it_plays_the_shipped_agents_by_name(installed, tmp_path):
-    installed(tmp_path, "xp_eval", "policies/2p", "--num-games", 50, "--max-seatings", 4)
+@pytest.mark.parametrize(("name", "least"), [("policies/2p", 22), ("policies/cards/2p", 23.7)])
+def test_it_plays_the_shipped_agents_by_name(installed, tmp_path, name, least):
+    installed(tmp_path, "xp_eval", name, "--num-games", 50, "--max-seatings", 4)
     (group,) = json.loads((tmp_path / "results/results.json").read_text())["groups"]
-    assert group["sp"]["n"] == 4 and group["xp"]["mean"] > 22
+    assert group["sp"]["n"] == 4 and group["xp"]["mean"] > least
 
 
 def test_it_has_every_released_module_and_command(installed, tmp_path):
