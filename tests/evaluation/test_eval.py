@@ -455,7 +455,7 @@ def test_the_ff_agents_score_what_is_published_for_them(evaluate, players):
 @pytest.mark.parametrize("players", slow(2, 3, 4))
 def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
     (published,) = json.loads((ROOT / "docs" / "results" / f"cards-{players}p-shipped.json").read_text())["groups"]
-    (group,) = evaluate(f"policies/cards/{players}p", "--max-seatings", players + 1)["groups"]
+    (group,) = evaluate(f"policies/cards/{players}p", "--max-seatings", len(published["policies"]))["groups"]
     assert len(group["policies"]) > players and group["finished"] and group["settings"] == published["settings"]
     assert group["sp"]["mean"] == pytest.approx(published["sp"]["mean"], abs=0.5)
     assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=0.5)
