@@ -452,7 +452,7 @@ def test_the_ff_agents_score_what_is_published_for_them(evaluate, players):
     assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=1)
 
 
-@pytest.mark.parametrize("players", slow(2, 3, 4))
+@pytest.mark.parametrize("players", slow(2, 3, 4, 5))
 def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
     (published,) = json.loads((ROOT / "docs" / "results" / f"cards-{players}p-shipped.json").read_text())["groups"]
     (group,) = evaluate(f"policies/cards/{players}p", "--max-seatings", len(published["policies"]))["groups"]
