@@ -29,7 +29,7 @@ test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
 
 seal: .venv/installed-dev
-	$(BIN)/python -m tests.seal
+	$(BIN)/python -m tests.seal $(FLAGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.training $(FLAGS)

@@ -8,9 +8,9 @@ import numpy as np
 import tyro
 
 from benchmarks.common import print_head, print_row
-from hanabi_xp.evaluation.groups import cross_tables
 from hanabi_xp.evaluation.play import BLOCKS
 from hanabi_xp.evaluation.schema import Played, Summary
+from hanabi_xp.evaluation.seatings import cross_tables
 from hanabi_xp.evaluation.stats import summarise
 
 # For each world: the spread of seeds' skill, of pairs' fit and of the deals' luck; the rarer convention's share.

@@ -11,8 +11,9 @@ from benchmarks.common import print_head, print_row
 from hanabi_xp.analysis.clashes import Reply
 from hanabi_xp.analysis.compare import meet
 from hanabi_xp.errors import as_script
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules
-from hanabi_xp.evaluation.policy import Loader, common_game, find_entries, make_env
+from hanabi_xp.evaluation.policy import common_game, find_entries, make_env
 
 GAMES = 500
 ANSWERS = ["newest", "oldest", "another"]

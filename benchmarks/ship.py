@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import tyro
 
 from hanabi_xp.errors import as_script, require
-from hanabi_xp.evaluation.policy import Loader, Policy, common_game, find_entries, make_env, read_checkpoint
+from hanabi_xp.evaluation.loader import Loader
+from hanabi_xp.evaluation.policy import Policy, common_game, find_entries, make_env, read_checkpoint
 from hanabi_xp.training.tensors import probe, save
 
 

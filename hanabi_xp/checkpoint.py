@@ -84,10 +84,6 @@ def root_seed(meta: Mapping[str, Any]) -> object:
     return meta.get("root_seed", meta.get("parent_seed", meta.get("args", {}).get("seed")))
 
 
-def lineage(meta: Meta) -> str:
-    return meta.get("lineage", meta.get("source_hash", ""))
-
-
 def differences(game: GameSize, other: GameSize) -> str:
     """Empty if they are the same game."""
     return ", ".join(f"{name} {game.get(name)} and {x}" for name, x in other.items() if x != game.get(name))

@@ -17,8 +17,9 @@ from hanabi_xp.errors import Refusal, UserError, as_library, require_writable
 from hanabi_xp.evaluation import policy as loading
 from hanabi_xp.evaluation import schema
 from hanabi_xp.evaluation.lineup import Lineup, progress
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.options import Games, check, require_count
-from hanabi_xp.evaluation.policy import Loader, Tree, common_game, find_entries, make_env
+from hanabi_xp.evaluation.policy import Tree, common_game, find_entries, make_env
 from hanabi_xp.report import output
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.plot import FIGURES, Look, draw, draw_against

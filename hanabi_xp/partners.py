@@ -15,8 +15,9 @@ from jax import Array
 
 from hanabi_xp.checkpoint import GameSize, differences
 from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import choose
-from hanabi_xp.evaluation.policy import Loader, Policy, Tree, find_entries, make_env
+from hanabi_xp.evaluation.policy import Policy, Tree, find_entries, make_env
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
@@ -80,14 +81,23 @@ class Pool:
         return Seating(who, memories), who[mover] == LEARNER, action
 
 
-def load(env: HanabiEnv, paths: Sequence[str]) -> Pool:
-    """The first call reads the files, so it must come outside jit."""
+def load(env: HanabiEnv, paths: Sequence[str], script: Sequence[str] = (), trust_source: bool = False) -> Pool:
+    """The first call reads the files, so it must come outside jit. The keywords are as xp_eval's flags."""
     sizes = env.num_colors, env.hand_size, env.max_info_tokens, env.max_life_tokens
-    return load_once(tuple(paths), env.num_agents, tuple(env.num_cards_of_rank.tolist()), *sizes)
+    return load_once(
+        tuple(paths), tuple(script), trust_source, env.num_agents, tuple(env.num_cards_of_rank.tolist()), *sizes
+    )
 
 
 @cache
-def load_once(paths: tuple[str, ...], players: int, cards: tuple[int, ...], *sizes: int) -> Pool:
+def load_once(
+    paths: tuple[str, ...],
+    script: tuple[str, ...],
+    trust_source: bool,
+    players: int,
+    cards: tuple[int, ...],
+    *sizes: int,
+) -> Pool:
     colors, hand, hints, lives = sizes
     game = GameSize(
         num_players=players,
@@ -102,5 +112,5 @@ def load_once(paths: tuple[str, ...], players: int, cards: tuple[int, ...], *siz
     for entry in entries:
         if entry.meta and (differ := differences(entry.meta["game"], game)):
             raise Refusal(f"the partner {entry.path} and this run play different games ({differ})")
-    loader = Loader(make_env(game))
+    loader = Loader(make_env(game), [Path(path) for path in script], trust_source)
     return Pool(loader.env, [loader.load(entry) for entry in entries])

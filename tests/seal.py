@@ -1,15 +1,21 @@
-"""`make seal` marks the trainers, as they now are, as a release that shares its runs with all earlier releases."""
+"""`make seal` marks the trainers, as they now are, as a release that shares its runs with the release before.
+
+`make seal FLAGS=ppo_cards` begins a new lineage of that trainer instead, for a change to how it trains or plays.
+"""
 
 import json
+import sys
 
 from hanabi_xp.checkpoint import write_json
-from hanabi_xp.training.identity import SEALS, hash_of
+from hanabi_xp.training.lineage import SEALS, hash_of, lineage_of
 from tests.helpers import EVERY_TRAINER, ROOT
 
 if __name__ == "__main__":
     seals = json.loads(SEALS.read_bytes())
     for name in EVERY_TRAINER:
-        seal = hash_of((ROOT / f"{name}.py").read_text(encoding="utf-8"))
-        if seal not in seals.setdefault(name, []):
-            seals[name].append(seal)
+        source = (ROOT / f"{name}.py").read_text(encoding="utf-8")
+        if not lineage_of(source).trainer:
+            if name in sys.argv[1:]:
+                seals[name].append([])
+            seals[name][-1].append(hash_of(source))
     write_json(SEALS, seals)

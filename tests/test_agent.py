@@ -9,7 +9,8 @@ import pytest
 
 import hanabi_xp
 from hanabi_xp.evaluation import play
-from hanabi_xp.evaluation.policy import Loader, find_entries
+from hanabi_xp.evaluation.loader import Loader
+from hanabi_xp.evaluation.policy import find_entries
 from tests.evaluation.test_partners import STATEFUL
 from tests.helpers import BOT, ROOT, slow
 from tests.trainers.test_game import Mirror, game_of

@@ -21,9 +21,10 @@ from hanabi_xp.analysis.hanab_live import PRESENT_FOLDER
 from hanabi_xp.checkpoint import GameSize, require_ours, write_json
 from hanabi_xp.errors import Refusal, note
 from hanabi_xp.evaluation.groups import describe_policies, make_groups, without_repeats
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.options import Games, command
 from hanabi_xp.evaluation.play import Rules, batches, play_batch
-from hanabi_xp.evaluation.policy import Entry, Loader, Policy, common_game, find_entries, make_env
+from hanabi_xp.evaluation.policy import Entry, Policy, common_game, find_entries, make_env
 from hanabi_xp.report.tables import Row
 
 if TYPE_CHECKING:

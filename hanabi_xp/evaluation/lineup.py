@@ -13,17 +13,17 @@ from tqdm import tqdm
 from hanabi_xp.checkpoint import FORMAT, GameSize
 from hanabi_xp.errors import Refusal, note
 from hanabi_xp.evaluation.groups import (
-    cross_tables,
     describe_policies,
     ignoring,
     make_groups,
-    make_seatings,
     without_repeats,
 )
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.options import Games, require_count
 from hanabi_xp.evaluation.play import Cache, Rules, play
-from hanabi_xp.evaluation.policy import Entry, Loader, common_game, find_entries
+from hanabi_xp.evaluation.policy import Entry, common_game, find_entries
 from hanabi_xp.evaluation.schema import Group, Played, Results, Seating, Seats
+from hanabi_xp.evaluation.seatings import cross_tables, make_seatings
 from hanabi_xp.evaluation.stats import summarise
 
 if TYPE_CHECKING:

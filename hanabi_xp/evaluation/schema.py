@@ -61,6 +61,7 @@ class Group(Summaries):
     finished: bool
     snapshot: bool
     sources: NotRequired[list[str]]  # more than one: its seeds were trained by different code
+    independent_seeds: NotRequired[int]  # fewer than `policies` if some share a seed, or began from one policy
     title: NotRequired[str]  # the name that the user gave it
 
 

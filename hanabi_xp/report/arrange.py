@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 
 from hanabi_xp.errors import Refusal, note
-from hanabi_xp.evaluation.groups import printable
+from hanabi_xp.evaluation.names import printable
 from hanabi_xp.evaluation.schema import Group, Results
 from hanabi_xp.report.style import require_maths
 from hanabi_xp.report.tables import name_without

@@ -10,6 +10,7 @@ from hanabi_xp.checkpoint import Damaged, read_meta, write_safely
 from hanabi_xp.errors import Refusal, require
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.identity import ADDED_LATER, changes, group_name, group_prefix, read_save
+from hanabi_xp.training.lineage import lineage_of
 from hanabi_xp.training.signals import say
 
 ELSEWHERE = "choose another --run-dir"
@@ -49,7 +50,7 @@ def status(folder: Path, args: Flags, meta: dict[str, Any]) -> Status:
 
     latest = resume or policy
     if latest and not args.resume_anyway:
-        then, now = (one.get("lineage", one["source_hash"]) for one in (latest, meta))
+        then, now = (lineage_of(one["source"]) for one in (latest, meta))
         way_out = f"pass --resume-anyway to go on, or {ELSEWHERE}"
         require(then == now, f"{meta['script']}.py was edited since {folder} was saved: {way_out}")
     if policy and policy["finished"] and policy["step"] == args.num_updates * args.batch_size:

@@ -1,6 +1,5 @@
 """What every saved file says of its run: its settings, its group, and the code that trained it."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from hanabi_xp.checkpoint import FORMAT, digest, locate, read_meta, root_seed
 from hanabi_xp.errors import flag, require
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.game import GAME
+from hanabi_xp.training.lineage import hash_of, lineage_of
 
 # What --init-from must agree on.
 SHAPE = [*GAME, "hidden_size", "card_features", "hint_features", "critic", "token_size", "hint_memory"]
@@ -27,20 +27,6 @@ ADDED_LATER = dict(
     bomb_warmup=0,
     mover_only=False,
 )
-# For each trainer, the hashes of its released sources. `make seal` adds to them.
-SEALS = Path(__file__).with_name("seals.json")
-
-
-def hash_of(source: str) -> str:
-    return hashlib.sha256(source.encode()).hexdigest()
-
-
-def lineage_of(source: str) -> str:
-    """All unedited releases of a trainer count as its first, and so share their runs."""
-    for hashes in json.loads(SEALS.read_bytes()).values():
-        if hash_of(source) in hashes:
-            return hashes[0]
-    return hash_of(source)
 
 
 def as_stored(value: object) -> Any:
@@ -117,5 +103,5 @@ def describe(args: Flags, ancestry: Mapping[str, Any] | None = None) -> dict[str
         **seeds,
         source=args.script.source,
         source_hash=hash_of(args.script.source),
-        lineage=lineage_of(args.script.source),
+        lineage=lineage_of(args.script.source).name,
     )

@@ -118,7 +118,7 @@ def add_released_names(args_class: type[Flags]) -> None:
     names = {name: getattr(functions, name) for name in vars(Functions) if not name.startswith("_")}
     names |= dict(
         COEFS=args_class.traced,
-        FIRST_RELEASE=identity.lineage_of(script.source),
+        FIRST_RELEASE=identity.lineage_of(script.source).name,
         FORMAT=checkpoint.FORMAT,
         GAME=game.GAME,
         LAPTOP=presets.get("laptop"),

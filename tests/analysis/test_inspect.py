@@ -14,8 +14,9 @@ import xp_eval
 from hanabi_xp.analysis.board import Board
 from hanabi_xp.analysis.colors import relabelling
 from hanabi_xp.analysis.replay import Recorder
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules, play_batch
-from hanabi_xp.evaluation.policy import Entry, Loader
+from hanabi_xp.evaluation.policy import Entry
 from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow
 
 GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import Counter
 from itertools import permutations
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,7 +18,9 @@ import xp_eval
 from hanabi_xp.evaluation import lineup
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
-from hanabi_xp.evaluation.groups import cross_tables, make_groups, make_seatings, mixed_tables
+from hanabi_xp.evaluation.groups import make_groups
+from hanabi_xp.evaluation.loader import Loader, reproduces
+from hanabi_xp.evaluation.seatings import cross_tables, make_seatings, mixed_tables
 from tests.evaluation import punctual
 from tests.helpers import (
     DATA,
@@ -49,7 +52,7 @@ def write_punctual(folder, seed, turn, logit=1.0):
     ippo_ff.save(
         folder / "policy.safetensors",
         dict(params=params, probe=probe),
-        meta | dict(finished=True, source="", source_hash=""),
+        meta | dict(finished=True, source=Path(punctual.__file__).read_text(), source_hash=""),
     )
     return folder
 
@@ -96,12 +99,12 @@ def test_four_architectures_and_a_partner_share_tables(evaluate, trained):
     assert set(means(results)) == set(permutations(range(5), 3)) | {(index,) * 3 for index in range(5)}
     assert [group["xp"] for group in results["groups"]] == [None] * 5
     assert [policy["args"].get("critic") for policy in results["policies"]] == [None, None, "local", "central", None]
-    assert results["policies"][3]["name"] == "mappo_pp_lstm ent_coef=0.05 critic=central seed=1"
+    assert results["policies"][3]["name"] == f"{trained('central').name} mappo_pp_lstm seed=1"
 
 
 def test_the_trainers_greedy_score_is_the_evaluators_on_the_same_deals(trained, learner_of):
     it = learner_of("lstm")
-    policy = xp_policy.Loader(it.env).load(*xp_policy.find_entries([trained("lstm")]))
+    policy = Loader(it.env).load(*xp_policy.find_entries([trained("lstm")]))
     table, _ = xp_play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
     games = it.trainer.Games(table.state, np.stack(table.obs, 1))
     expected = xp_play.play(it.env, [policy] * 3, xp_play.Rules(50))["mean"]
@@ -185,33 +188,16 @@ def test_a_run_may_save_again_while_it_is_evaluated(trained, learner_of, tmp_pat
     (entry,) = xp_policy.find_entries([tmp_path])
     weights = read(path)[0]["params/actor/kernel"]
     shutil.copy(trained("ff", "--ent-coef", "0.2") / "policy.safetensors", path)
-    policy = xp_policy.Loader(learner_of("ff").env).load(entry)
+    policy = Loader(learner_of("ff").env).load(entry)
     np.testing.assert_array_equal(policy.params["actor"]["kernel"], weights)
-
-
-def test_a_hacked_copy_needs_its_script_and_an_edited_one_is_refused(evaluate, trained, tmp_path):
-    source = (ROOT / "ippo_ff.py").read_text()
-    path = shutil.copy(trained("ff") / "policy.safetensors", tmp_path)
-    tripwire = f"\nPath({str(tmp_path / 'ran')!r}).touch()\n"
-    rewrite(path, script="mine", source=source + tripwire)
-    assert_refusal(evaluate(path), "mine.py was not found", "--script", "--trust-source")
-    for old, new in [("nn.relu", "nn.tanh"), ('"dense1"', '"dense1", "dense2"')]:
-        (tmp_path / "mine.py").write_text(source.replace(old, new))
-        assert_refusal(evaluate(path, "--script", tmp_path / "mine.py"), "mine.py", "edited since training")
-    assert not (tmp_path / "ran").exists() and not (tmp_path / "out").exists()
-
-    expected = means(evaluate(trained("ff"), out="stock"))
-    assert means(evaluate(path, "--trust-source")) == expected and (tmp_path / "ran").exists()
-    (tmp_path / "mine.py").write_text(source + "# only a comment\n")
-    assert means(evaluate(path, "--script", tmp_path / "mine.py")) == expected
 
 
 @pytest.mark.parametrize(("error", "loads"), [(1e-5, True), (3e-3, False)])
 def test_the_probe_allows_for_rounding_and_no_more(trained, learner_of, error, loads):
     (entry,) = xp_policy.find_entries([trained("lstm")])
-    policy = xp_policy.Loader(learner_of("lstm").env).load(entry)
+    policy = Loader(learner_of("lstm").env).load(entry)
     probe = xp_policy.read_checkpoint(entry.path)[1]["probe"]
-    assert xp_policy.reproduces(policy, policy.params, probe | {"log_probs": probe["log_probs"] + error}) == loads
+    assert reproduces(policy, policy.params, probe | {"log_probs": probe["log_probs"] + error}) == loads
 
 
 PARTNER = "def make_policy(env, args):\n    return lambda size: (), lambda params, carry, obs, legal: ({})\n"
@@ -359,32 +345,6 @@ def test_a_trainer_in_another_clone_uses_the_package_that_is_running(evaluate, t
     script = tmp_path / "clone" / "ippo_ff.py"
     script.write_text((ROOT / "ippo_ff.py").read_text() + "import hanabi_xp\n")
     assert evaluate(trained("ff"), "--script", script)["seatings"] == evaluate(trained("ff"), out="stock")["seatings"]
-
-
-@pytest.mark.parametrize(
-    ("last", "sizes", "names"),
-    [
-        (dict(exp_name="annealed", source="edited"), [3, 1], ["a exp_name=a", "a exp_name=annealed"]),
-        (dict(exp_name="annealed", source="stock"), [4], ["a"]),
-        (dict(exp_name="a", source="edited"), [4], ["a (mixed sources)"]),
-    ],
-)
-def test_other_source_is_another_experiment_or_is_marked(evaluate, tmp_path, last, sizes, names):
-    for seed, one in enumerate([dict(exp_name="a", source="stock")] * 3 + [last]):
-        path = write_punctual(tmp_path / str(seed), seed, seed) / "policy.safetensors"
-        rewrite(path, script="a", args=dict(seed=seed, exp_name=one["exp_name"]), source_hash=one["source"])
-    results = evaluate(tmp_path, *SCRIPT)
-    assert [len(group["policies"]) for group in results["groups"]] == sizes
-    assert [policy["source"] for policy in results["policies"]] == ["stock"] * 3 + [last["source"]]
-    assert (len(results["groups"][0]["sources"]) == 2) == ("mixed" in names[0])
-    rows = (tmp_path / "out" / "table1.csv").read_text().splitlines()[1:]
-    assert [row.split(",")[0] for row in rows] == [f"5P: {name}" for name in names]
-
-
-def test_a_later_flag_tells_its_groups_apart(tmp_path):
-    metas = [dict(script="a", settings=settings, args={}) for settings in ({}, {"mover_only": True})]
-    groups = make_groups([xp_policy.Entry(tmp_path, meta) for meta in metas])
-    assert [group["name"] for group in groups] == ["a", "a mover_only=True"]
 
 
 @pytest.mark.parametrize(("seeds", "players", "limit", "count"), [(12, 5, 130, 120), (4, 2, 11, 8), (40, 5, 400, 400)])

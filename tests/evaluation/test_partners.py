@@ -6,8 +6,9 @@ import jax
 import numpy as np
 import pytest
 
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules, play_batch
-from hanabi_xp.evaluation.policy import Entry, Loader, common_game, make_env
+from hanabi_xp.evaluation.policy import Entry, common_game, make_env
 from tests.helpers import ROOT, assert_refusal
 
 OBL = ROOT / "examples" / "obl.py"

@@ -1,14 +1,13 @@
 """The trainers stand alone, and have not drifted apart."""
 
 import ast
-import json
 import re
 import subprocess
 import sys
 
 import pytest
 
-from hanabi_xp.training.identity import SEALS, hash_of
+from hanabi_xp.training.lineage import hash_of, trainers
 from tests.helpers import EVERY_TRAINER, ROOT
 
 OWN = ["Args", "Network"]
@@ -70,5 +69,5 @@ def test_importing_a_trainer_loads_no_matplotlib_and_starts_no_backend():
 
 @pytest.mark.parametrize("script", EVERY_TRAINER)
 def test_the_trainers_are_sealed(script):
-    is_sealed = hash_of((ROOT / f"{script}.py").read_text(encoding="utf-8")) in json.loads(SEALS.read_bytes())[script]
+    is_sealed = hash_of((ROOT / f"{script}.py").read_text(encoding="utf-8")) in trainers()[script][-1]
     assert is_sealed, f"{script}.py changed, and would refuse earlier runs. If that is a release, run `make seal`"

@@ -253,7 +253,7 @@ def test_a_finished_run_says_so(run, trained, capsys):
         (ippo_ff, "--card-features", None, ["--card-features False (now True)"]),
         (ippo_ff, "", lambda path: rewrite(path, args=read(path)[1]["args"] | {"mover_only": True}), ["--mover-only"]),
         (ippo_lstm, "", None, ["ippo_ff.py"]),
-        (ippo_ff, "", lambda path: rewrite(path, lineage="other"), ["edited", "--resume-anyway"]),
+        (ippo_ff, "", lambda path: rewrite(path, source="other"), ["edited", "--resume-anyway"]),
         (ippo_ff, "", lambda path: rewrite(path, format=2), ["newer format"]),
         (ippo_ff, "", lambda path: os.truncate(path, path.stat().st_size - 1), ["resume.safetensors", "damaged"]),
         (ippo_ff, "", lambda path: path.unlink(), ["no resume.safetensors"]),

@@ -1,0 +1,136 @@
+"""Choose the code that plays a checkpoint, and load it through the policy contract (docs/hack.md)."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from hanabi_xp.checkpoint import digest
+from hanabi_xp.errors import Refusal
+from hanabi_xp.evaluation.policy import Entry, Policy, Tree, read_checkpoint, scratch
+from hanabi_xp.source import SCRIPTS, run_afresh, run_source
+from hanabi_xp.training.lineage import hash_of, lineage_of
+
+if TYPE_CHECKING:
+    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+
+PROBE_TOLERANCE = 1e-4  # on log-probabilities, absolute plus relative
+
+
+def text_of(script: Path) -> str:
+    """As a trainer reads its own file when it stores it."""
+    return script.read_text(encoding="utf-8", errors="replace")
+
+
+def stored_file(entry: Entry) -> Path:
+    """The checkpoint's source, in a file of its own."""
+    path = Path(scratch().name, hash_of(entry.meta["source"]), f"{Path(entry.meta['script']).name}.py")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(entry.meta["source"], encoding="utf-8")
+    return path
+
+
+def signature(tree: Tree) -> object:
+    return jax.tree.structure(tree), [(np.shape(x), np.result_type(x)) for x in jax.tree.leaves(tree)]
+
+
+class Loader:
+    """Turns entries into policies of one game."""
+
+    def __init__(self, env: HanabiEnv, scripts: Sequence[Path] = (), trust_source: bool = False) -> None:
+        self.env = env
+        self.scripts = scripts
+        self.trust_source = trust_source
+        self.architectures: dict[str, jax.stages.Wrapped] = {}
+
+    def file_for(self, entry: Entry) -> Path:
+        """The code that trained it, or a release that is tested to play it alike."""
+        source = entry.meta["source"]
+        lineage = lineage_of(source)
+        built_in = SCRIPTS / f"{lineage.trainer or Path(entry.meta['script']).name}.py"
+        if lineage.trainer:
+            # The built-in file may have begun another lineage, or the user may have edited it in place.
+            return built_in if built_in.is_file() and lineage_of(text_of(built_in)) == lineage else stored_file(entry)
+        for script in [*self.scripts, built_in]:
+            if script.is_file() and text_of(script) == source and "make_policy" in source:
+                return script
+        if self.trust_source:
+            sys.path += {str(script.resolve().parent) for script in self.scripts} - set(sys.path)  # for its helpers
+            return stored_file(entry)
+        problem = f"{entry.path} was trained by a {built_in.name} that is no release of ours"
+        if namesakes := [script for script in self.scripts if script.name == built_in.name]:
+            problem += f", and {namesakes[0]} is another file or was edited since training"
+        way_out = "Name the file that trained it with --script, or run its stored source with --trust-source"
+        way_out += " (from Python, script= and trust_source=)"
+        raise Refusal(f"{problem}.\n{way_out}")
+
+    def build(self, entry: Entry, file: Path, params: Tree) -> Policy:
+        source = file.read_text(encoding="utf-8-sig")
+        run = run_source if entry.meta else run_afresh  # A partner file may load weights of its own.
+        module = run(source, file.resolve())
+        if not hasattr(module, "make_policy"):
+            raise ValueError("it defines no make_policy(env, args)")
+        flags = dict(entry.meta.get("args", {}))
+        if entry.meta and lineage_of(source).trainer:  # A later release may have dropped a flag that play never read.
+            flags = {field.name: flags[field.name] for field in fields(module.Args) if field.name in flags}
+        initial_carry, apply = module.make_policy(self.env, flags)
+        keywords = [x.name for x in inspect.signature(apply).parameters.values() if x.kind == x.KEYWORD_ONLY]
+        told = {"first", "done"} <= set(keywords)
+
+        def checked(params: Tree, carry: Tree, obs: jax.Array, legal: jax.Array, **news: Tree) -> tuple[Tree, Tree]:
+            new_carry, logits = apply(params, carry, obs, legal, **news)
+            if np.shape(logits) != legal.shape:
+                raise ValueError(f"its logits have shape {np.shape(logits)}, not [batch, actions] = {legal.shape}")
+            if signature(new_carry) != signature(carry):
+                raise ValueError(f"its carry changes from {signature(carry)} to {signature(new_carry)}")
+            return new_carry, jax.numpy.asarray(logits, np.float32)
+
+        jitted = jax.jit(checked)
+        rows = 3
+        inputs = np.zeros((rows, self.env.obs_size), np.float32), np.ones((rows, self.env.num_moves), bool)
+        news = dict.fromkeys(["first", "done"], np.zeros(rows, bool)) if told else {}
+        carry = jax.device_put(initial_carry(rows))
+        program = jitted.lower(params, carry, *inputs, **news).as_text()
+        if told or not entry.meta:
+            return Policy(entry, initial_carry, jitted, None, told)
+        # Policies that lower to the same program share one function, and so its compilations.
+        architecture = digest([source, program, str(signature(params))])
+        content = digest([architecture, entry.meta["settings"], entry.weights])  # The program shows a helper's edit.
+        return Policy(entry, initial_carry, self.architectures.setdefault(architecture, jitted), content)
+
+    def load(self, entry: Entry) -> Policy:
+        if not entry.meta:
+            try:
+                return self.build(entry, entry.path, {})
+            except Exception as error:  # whatever the user's code raises
+                raise Refusal.of(f"{entry.path} breaks the policy contract", error) from None
+        file = self.file_for(entry)
+        _, tensors = read_checkpoint(entry.copy or entry.path)
+        try:
+            policy = self.build(entry, file, tensors["params"])
+            is_faithful = reproduces(policy, tensors["params"], tensors["probe"])
+        except Exception as error:
+            raise Refusal.of(f"{entry.path}: {file.name} cannot run it", error) from None
+        if not is_faithful:
+            cause = "a helper file or a library has changed since training, or its weights were edited"
+            raise Refusal(f"{entry.path} does not give its stored probe's answers: {cause}")
+        return policy
+
+
+def reproduces(policy: Policy, params: Tree, probe: dict[str, np.ndarray]) -> bool:
+    carry = policy.initial_carry(probe["obs"].shape[1])
+    for turn, (obs, legal, stored) in enumerate(zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True)):
+        with jax.default_matmul_precision("highest"):
+            carry, logits = policy.apply(params, carry, obs, legal, **policy.news(turn, np.ones(len(obs), bool)))
+        masked = np.where(legal, logits, -np.inf)
+        log_probs = masked - np.logaddexp.reduce(masked, -1, keepdims=True)
+        if not np.allclose(log_probs[legal], stored[legal], rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE):
+            return False
+    return True
