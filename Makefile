@@ -8,6 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -q -r requirements.txt
 	touch $@

@@ -2,7 +2,7 @@
 
 The paper finds that it is good in self-play, and much worse in cross-play than the recurrent learners.
 
-    python ippo_ff.py --preset laptop --seed 1
+    python ippo_ff.py --seed 1
 """
 
 from __future__ import annotations
@@ -22,18 +22,24 @@ from jax import Array
 from optax import OptState, Params
 from tqdm import tqdm
 
-from hanabi_xp.training import Flags, Run, add_released_names, card_features, make_env, muon, open_run, parse_flags, say
+from hanabi_xp.training import Flags, Run, card_features, make_env, muon, open_run, parse_flags, read_obs, say
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
+MINI: dict[str, Any] = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
+MINI |= dict(hidden_size=64, num_envs=256, num_steps=32, update_epochs=2, learning_rate=3e-3, total_timesteps=5e6)
+LAPTOP: dict[str, Any] = dict(hidden_size=128, num_envs=128, num_steps=16, update_epochs=1, num_minibatches=2)
+LAPTOP |= dict(total_timesteps=3e6, learning_rate=3e-3, gamma=0.99, gae_lambda=0.6, ent_coef=0.25)
+LAPTOP |= dict(card_features=True, bomb_warmup=2.4e6, mover_only=True)
+
 
 @dataclass(frozen=True)
-class Args(Flags):
+class Args(Flags, presets={"paper": {}, "laptop": LAPTOP, "mini": MINI}):
     """Train one seed. The defaults are the paper's. The same command again resumes the run."""
 
     preset: Literal["paper", "laptop", "mini"] = "paper"
-    """sets the defaults: laptop learns standard Hanabi in minutes, and mini is a small game"""
+    """sets the defaults: mini is a small game, and laptop a short run on standard Hanabi that was tuned for FF"""
     seed: int = 1
     """seeds the weights, the deals and the moves"""
     total_timesteps: float = 1e10
@@ -250,6 +256,11 @@ def log_policy(logits: Array, legal: Array) -> Array:
     return nn.log_softmax(jnp.where(legal, logits, -1e9))  # With -inf, the entropy would be NaN.
 
 
+def chosen(log_probs: Array, action: Array) -> Array:
+    """By a mask, since the gradient of indexing is a scatter, which a GPU in its deterministic mode runs serially."""
+    return jnp.where(action[..., None] == jnp.arange(log_probs.shape[-1]), log_probs, 0).sum(-1)
+
+
 def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Callable[[int], Carry], Callable]:
     """One seat's policy, as xp_eval.py asks for it. It plays in float32 however it was trained."""
     network = Network(env, replace(Args(**args), dtype="float32"))
@@ -314,7 +325,7 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
         legal = legal_moves(env, game)
         log_probs = log_policy(output.logits, legal)
         action = jax.random.categorical(action_key, log_probs)
-        log_prob = jnp.take_along_axis(log_probs, action[:, None], -1)[:, 0]
+        log_prob = chosen(log_probs, action)
         games, reward, done = step_games(env, state.games, action, deal_key)
         transition = Transition(
             obs=obs,
@@ -364,7 +375,7 @@ def ppo_loss(
     log_probs = log_policy(output.logits, batch.legal)
 
     # Only the acting seat counts: waiting seats would shrink the actor loss by the number of players (Appendix B).
-    log_ratio = jnp.take_along_axis(log_probs, batch.action[..., None], -1)[..., 0] - batch.log_prob
+    log_ratio = chosen(log_probs, batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     clipped_ratio = jnp.clip(ratio, 1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -jnp.minimum(ratio * advantage, clipped_ratio * advantage).mean()
@@ -451,8 +462,7 @@ def at_update(args: Args, number: int) -> Args:
 
 def rollout_metrics(env: HanabiEnv, batch: Transition) -> dict[str, Array]:
     kind = batch.action // env.hand_size  # 0 discards, 1 plays, and the rest hint
-    board_end = env.hands_n_feats + env.board_n_feats
-    lives = batch.obs[:, :, 0, board_end - env.max_life_tokens : board_end].sum(-1)
+    lives = read_obs(env, batch.obs[:, :, 0]).lives.sum(-1)
     bombed = (kind == 1) & (batch.reward <= 0) & (lives == 1)
     return {
         "charts/episodic_return": batch.score.mean(where=batch.done),
@@ -555,5 +565,3 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-else:
-    add_released_names(Args)  # for programs that import `save` or `describe` from this file; a copy can drop it

@@ -24,7 +24,7 @@ from jax import Array
 from optax import OptState, Params
 from tqdm import tqdm
 
-from hanabi_xp.training import Flags, Run, make_env, open_run, parse_flags, say
+from hanabi_xp.training import Flags, Observation, Run, copies_left, make_env, open_run, parse_flags, read_obs, say
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
@@ -182,6 +182,8 @@ def legal_moves(env: HanabiEnv, state: State) -> Array:
 
 # What a seat knows. These functions take one game, count seats from the observer's, and slots from the oldest card.
 
+SURE = 0.999  # A chance above this is a certainty, but for rounding.
+
 
 class Memory(NamedTuple):
     hints: Array  # [seats, slots, hint_memory, seats + 1]: whether it was touched by colour, or by rank, and by whom
@@ -205,99 +207,138 @@ def blank_memory(env: HanabiEnv, args: Args, games: int) -> Memory:
     )
 
 
-def cut(x: Array, *sizes: int) -> list[Array]:
-    """Pieces of the last axis with these sizes, and then the rest."""
-    return jnp.split(x, np.cumsum(sizes), -1)
+def side_by_side(features: dict[str, Any], *shape: int) -> Array:
+    """Each feature is [*shape] or [*shape, ...] -> [*shape, all of them]."""
+    return jnp.concatenate([jnp.reshape(x, (*shape, -1)) for x in features.values()], -1)
 
 
-def remember(env: HanabiEnv, memory: Memory, obs: Array) -> Memory:
+def chances(cards: Array, kinds: dict[str, Any]) -> dict[str, Array]:
+    """How likely each slot's card is to be of each kind: cards [seats, slots, colours, ranks] -> [seats, slots, n].
+
+    A kind marks cards, [colours, ranks], or is n such kinds, [colours, ranks, n].
+    """
+    seats, slots, colors, ranks = cards.shape
+    ends = np.cumsum([np.size(kind) // (colors * ranks) for kind in kinds.values()])
+    table = side_by_side(kinds, colors * ranks)
+    found = jnp.matmul(cards.reshape(seats * slots, -1), table, precision="highest").reshape(seats, slots, -1)
+    return dict(zip(kinds, jnp.split(found, ends[:-1], -1), strict=True))
+
+
+def remember(env: HanabiEnv, memory: Memory, seen: Observation) -> Memory:
     """Take in the last move, which is the only one that an observation shows."""
     seats = env.num_agents
     slots = env.hand_size
-    colors = env.num_colors
-    ranks = env.num_ranks
-    last_move = obs[env.hands_n_feats + env.board_n_feats + env.discards_n_feats :]
-    pieces = cut(last_move, seats, 4, seats, colors, ranks, slots, slots, colors * ranks, 1)
-    actor, kind, target, _, rank, touched, slot, card, scored, _ = pieces  # kind: play, discard, colour, rank
-    distance = (target * jnp.stack([jnp.roll(actor, offset) for offset in range(1, seats)])).sum(-1)  # of a hint
+    distance = (seen.target * jnp.stack([jnp.roll(seen.actor, offset) for offset in range(1, seats)])).sum(-1)
 
     # A hint goes to the front of its hand's history.
-    news = jnp.concatenate([touched[:, None] * kind[2:], jnp.tile(distance, (slots, 1))], -1)
+    by_color_or_rank = seen.touched[:, None] * seen.kind[2:]
+    news = jnp.concatenate([by_color_or_rank, jnp.tile(distance, (slots, 1))], -1)
     pushed = jnp.concatenate([jnp.tile(news[:, None], (seats, 1, 1, 1)), memory.hints], 2)[:, :, :-1]
-    hints = jnp.where(target[:, None, None, None], pushed, memory.hints)
+    hints = jnp.where(seen.target[:, None, None, None], pushed, memory.hints)
     # When a card leaves, the newer ones move down a slot, and a card with no history comes in.
     moved_down = jnp.concatenate([hints[:, 1:], jnp.zeros_like(hints[:, :1])], 1)
-    hints = jnp.where((actor[:, None] * slot.cumsum())[..., None, None], moved_down, hints)
+    hints = jnp.where((seen.actor[:, None] * seen.slot.cumsum())[..., None, None], moved_down, hints)
 
-    fresh = jnp.maximum(memory.fresh * (1 - actor[:, None]), target[:, None] * touched)
-    move = jnp.concatenate([kind, distance, rank + card.reshape(colors, ranks).sum(0), slot, scored])
-    memory = Memory(hints, fresh, jnp.concatenate([move[None], memory.moves[:-1]]))
-    return jax.tree.map(lambda x: x * kind.sum(), memory)  # With no last move, a new game begins: forget.
+    fresh = jnp.maximum(memory.fresh * (1 - seen.actor[:, None]), seen.target[:, None] * seen.touched)
+    rank = seen.rank + seen.card.sum(0)  # that was hinted, or of the card that left
+    move = dict(kind=seen.kind, distance=distance, rank=rank, slot=seen.slot, scored=seen.scored)
+    moves = jnp.concatenate([side_by_side(move)[None], memory.moves[:-1]])
+    return jax.tree.map(lambda x: x * seen.kind.sum(), Memory(hints, fresh, moves))  # A new game has no last move.
 
 
-def look(env: HanabiEnv, memory: Memory, obs: Array, own_hand: Array) -> View:
+def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> View:
     """The rules' arithmetic about each card, in terms that hold for any colour."""
-    seats = env.num_agents
-    slots = env.hand_size
-    colors = env.num_colors
-    ranks = env.num_ranks
-    cards = colors * ranks  # Card `color * ranks + rank` is an index on any axis of this size.
-    color, rank = np.divmod(np.arange(cards), ranks)
-    copies = env.num_cards_of_rank[rank]
-    matmul = partial(jnp.matmul, precision="highest")
+    seats, slots, colors, ranks = seen.belief.shape
+    rank = np.arange(ranks)
+    told = jnp.stack([seen.told_color.sum(-1), seen.told_rank.sum(-1)], -1)  # [seats, slots, 2]
 
-    sizes = env.deck_size - seats * slots, cards, env.max_info_tokens + env.max_life_tokens, env.deck_size
-    held, short_handed, deck, fireworks, counters, discards, _ = cut(obs, (seats - 1) * slots * cards, seats, *sizes)
-    held = held.reshape(-1, cards)  # the other seats' slots, one-hot
-    belief, told_color, told_rank = cut(obs[-env.v0_belief_n_feats :].reshape(seats * slots, -1), cards, colors)
-    told = jnp.stack([told_color.sum(-1), told_rank.sum(-1)], -1)
-
-    # What kind each card is, as the game stands.
-    away = rank - fireworks @ ((color[:, None] == color) * (rank[:, None] + 1))  # from being playable
-    left = copies - discards @ np.repeat(np.eye(cards), copies, 0) - (away < 0)
-    cut_off = ((left == 0) & (away >= 0)) @ ((color[:, None] == color) & (rank[:, None] <= rank))
-    dead = (away < 0) | cut_off
-    in_hands = held.sum(0)
-    hinted = (held * told[slots:].max(-1, keepdims=True)).sum(0)
-    below = jnp.roll(in_hands > 0, 1) & (away > 0)
-    above = jnp.roll(in_hands > 0, -1) & ~dead & (rank < ranks - 1)
-    kinds = [away == 0, dead, ~dead & (left == 1), away == 1, away == 2]  # Everyone knows these five.
-    kinds += [in_hands > 0, in_hands > 1, hinted > 0, hinted > 1, below, above]
+    # What kind each card is, as the game stands. These are [colours, ranks].
+    away = rank - (seen.fireworks @ (rank + 1))[:, None]  # from being playable
+    played = away < 0
+    left = copies_left(env, seen)
+    cut_off = ((left == 0) & ~played) @ (rank[:, None] <= rank)  # at or above a card whose copies are all gone
+    dead = played | cut_off
+    held = seen.hands.sum((0, 1))  # by the others
+    hinted = (seen.hands * told[1:].max(-1)[..., None, None]).sum((0, 1))
+    public_kinds = dict(
+        playable=away == 0,
+        dead=dead,
+        last_copy=~dead & (left == 1),
+        one_away=away == 1,
+        two_away=away == 2,
+    )
+    seen_kinds = dict(
+        held=held > 0,
+        held_twice=held > 1,
+        hinted=hinted > 0,
+        hinted_twice=hinted > 1,
+        above_a_held_card=jnp.roll(held > 0, 1, -1) & (away > 0),
+        below_a_held_card=jnp.roll(held > 0, -1, -1) & ~dead & (rank < ranks - 1),
+    )
+    faces = dict(color=np.eye(colors).repeat(ranks, 0), rank=np.tile(np.eye(ranks), (colors, 1)))
 
     # Each slot has three distributions over cards: what I know, what everyone knows, and for my own the truth.
-    mine = (belief[:slots] > 0) * (left - in_hands)
-    mine /= jnp.maximum(mine.sum(-1, keepdims=True), 1)
-    views = jnp.concatenate([mine, held, belief, own_hand.reshape(slots, cards)])
-    known, public, truth = jnp.split(matmul(views, jnp.stack(kinds).T), [seats * slots, 2 * seats * slots])
-    hints = matmul(views, np.hstack([np.eye(colors)[color], np.eye(ranks)[rank]]))  # the chance that each touches it
-    known_color, known_rank = cut(hints[: seats * slots], colors)
-    public_color, public_rank = cut(hints[seats * slots : -slots], colors)
+    mine = (seen.belief[0] > 0) * (left - held)
+    mine /= jnp.maximum(mine.sum((1, 2), keepdims=True), 1)
+    known = chances(jnp.concatenate([mine[None], seen.hands]), public_kinds | seen_kinds | faces)
+    public = chances(seen.belief, public_kinds | faces)
+    truth = chances(own_hand[None], public_kinds)
 
-    tokens = [known, known_rank, known[:, :2] > 0.999]  # Above 0.999 it is certainly playable, or certainly dead.
-    tokens += [public[:, :5], public_rank, public[:, :2] > 0.999, (public_color > 0).mean(-1, keepdims=True)]
-    tokens += [x.max(-1, keepdims=True) > 0.999 for x in (public_color, public_rank)]  # Is its colour, or rank, known?
-    tokens += [matmul(x, x[slots:].T) for x in (known_color, known_rank)]  # sharing one with each card that I see
-    tokens += [told, memory.fresh.reshape(-1, 1), memory.hints.reshape(seats * slots, -1)]
+    def shared_with_each_card_that_i_see(face: Array) -> Array:
+        return jnp.matmul(face.reshape(seats * slots, -1), face[1:].reshape(-1, face.shape[-1]).T, precision="highest")
 
+    tokens = {name: known[name] for name in [*public_kinds, *seen_kinds, "rank"]}
+    tokens |= dict(surely_playable=known["playable"] > SURE, surely_dead=known["dead"] > SURE)
+    tokens |= {f"publicly_{name}": public[name] for name in [*public_kinds, "rank"]}
+    tokens |= dict(
+        publicly_surely_playable=public["playable"] > SURE,
+        publicly_surely_dead=public["dead"] > SURE,
+        open_colors=(public["color"] > 0).mean(-1),
+        color_is_public=public["color"].max(-1) > SURE,
+        rank_is_public=public["rank"].max(-1) > SURE,
+        same_color=shared_with_each_card_that_i_see(known["color"]),
+        same_rank=shared_with_each_card_that_i_see(known["rank"]),
+        told=told,
+        fresh=memory.fresh,
+        hints=memory.hints,
+    )
+
+    deck = seen.deck.sum()
     needed = (~dead).sum()
-    played = (away < 0).reshape(colors, ranks)
-    board = [counters, short_handed, deck.mean(), deck.sum() < np.array([1, 2, 3, 4, 6, 10, 20, 30]), memory.moves]
-    board += [2 * played.mean(), 2 * played.mean(0), 2 * needed / cards, 2 * cut_off.sum() / colors]  # scaled to near 1
-    board += [deck.sum() + seats - needed < np.arange(4)]  # how few turns there are to spare
+    board = dict(  # scaled to near 1
+        hint_tokens=seen.hint_tokens,
+        lives=seen.lives,
+        short_handed=seen.short_handed,
+        deck=seen.deck.mean(),
+        deck_is_under=deck < np.array([1, 2, 3, 4, 6, 10, 20, 30]),
+        moves=memory.moves,
+        score=2 * played.mean(),
+        played_of_each_rank=2 * played.mean(0),
+        needed=2 * needed / (colors * ranks),
+        cut_off=2 * cut_off.sum() / colors,
+        spare_turns_are_under=deck + seats - needed < np.arange(4),
+    )
+    truth = {name: truth[name] for name in ("playable", "dead", "last_copy", "one_away")}
     return View(
-        tokens=jnp.concatenate(tokens, -1).reshape(seats, slots, -1),
-        board=jnp.concatenate([jnp.ravel(x) for x in board]),
-        touches=hints[slots : seats * slots].reshape(seats - 1, slots, -1) > 0,
-        truth=truth[:, :4],
+        tokens=side_by_side(tokens, seats, slots),
+        board=side_by_side(board),
+        touches=jnp.concatenate([known["color"][1:], known["rank"][1:]], -1) > 0,
+        truth=side_by_side(truth, slots),
     )
 
 
+def perceive(env: HanabiEnv, memory: Memory, obs: Array, own_hand: Array) -> tuple[Memory, View]:
+    """For all games."""
+    seen = read_obs(env, obs)
+    memory = jax.vmap(partial(remember, env))(memory, seen)
+    return memory, jax.vmap(partial(look, env))(memory, seen, own_hand)
+
+
 def movers_view(env: HanabiEnv, memory: Memory, games: Games) -> tuple[Memory, View]:
-    """For all games. A memory holds only what is public, so in training each mover takes over the last mover's."""
+    """A memory holds only what is public, so in training each mover takes over the last mover's."""
     memory = memory._replace(hints=jnp.roll(memory.hints, -1, 1), fresh=jnp.roll(memory.fresh, -1, 1))
-    memory = jax.vmap(partial(remember, env))(memory, games.obs)
     own_hand = games.state.player_hands[jnp.arange(len(games.obs)), games.state.step % env.num_agents]
-    return memory, jax.vmap(partial(look, env))(memory, games.obs, own_hand)
+    return perceive(env, memory, games.obs, own_hand)
 
 
 # The network
@@ -330,7 +371,7 @@ class Network(nn.Module):
         scores = jnp.stack([dense(hand, 2, f"actor{seat}", gain=0.01) for seat, hand in enumerate(hands)], 1)
         scores += dense(x, seats * slots * 2, "actor", gain=0.01).reshape(rows, seats, slots, 2)
         logits = [scores[:, 0, :, 0], scores[:, 0, :, 1]]
-        for kind, touches in enumerate(cut(view.touches, self.args.num_colors)):
+        for kind, touches in enumerate(jnp.split(view.touches, [self.args.num_colors], -1)):
             # A hint's logit is the log-sum-exp over the cards that it touches, so no card is favoured.
             logits.append(nn.logsumexp(jnp.where(touches, scores[:, 1:, :, kind, None], -1e4), 2).reshape(rows, -1))
         logits.append(jnp.zeros((rows, 1)))  # the pass
@@ -347,14 +388,19 @@ def log_policy(logits: Array, legal: Array) -> Array:
     return nn.log_softmax(jnp.where(legal, logits, -1e9))  # With -inf, the entropy would be NaN.
 
 
+def chosen(log_probs: Array, action: Array) -> Array:
+    """By a mask, since the gradient of indexing is a scatter, which a GPU in its deterministic mode runs serially."""
+    return jnp.where(action[..., None] == jnp.arange(log_probs.shape[-1]), log_probs, 0).sum(-1)
+
+
 def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Callable[[int], Memory], Callable]:
     """One seat's policy, as xp_eval.py asks for it."""
     flags = Args(**args)
 
     def apply(params: Params, memory: Memory, obs: Array, legal: Array) -> tuple[Memory, Array]:
-        memory = jax.vmap(partial(remember, env))(memory, obs)
         no_hand = jnp.zeros((len(obs), env.hand_size, env.num_colors, env.num_ranks))
-        logits, _ = forward(flags, params, jax.vmap(partial(look, env))(memory, obs, no_hand))
+        memory, view = perceive(env, memory, obs, no_hand)
+        logits, _ = forward(flags, params, view)
         return memory, logits
 
     return partial(blank_memory, env, flags), apply
@@ -422,7 +468,7 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
         legal = legal_moves(env, game)
         log_probs = log_policy(logits, legal)
         action = jax.random.categorical(action_key, log_probs)
-        log_prob = jnp.take_along_axis(log_probs, action[:, None], -1)[:, 0]
+        log_prob = chosen(log_probs, action)
         games, reward, done = step_games(env, state.games, action, deal_key)
         bombed = (action // env.hand_size == 1) & (reward <= 0) & (game.life_tokens.sum(-1) == 1)
         episode = {"return": game.score + reward, "length": game.step + 1, "bombed": bombed}
@@ -455,7 +501,7 @@ def ppo_loss(params: Params, args: Args, batch: Transition, advantages: Array) -
     advantage = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     logits, value = forward(args, params, batch.view)
     log_probs = log_policy(logits, batch.legal)
-    log_ratio = jnp.take_along_axis(log_probs, batch.action[..., None], -1)[..., 0] - batch.log_prob
+    log_ratio = chosen(log_probs, batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     clipped_ratio = jnp.clip(ratio, 1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -jnp.minimum(ratio * advantage, clipped_ratio * advantage).mean()
@@ -496,6 +542,10 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
     metrics["losses/explained_variance"] = 1 - advantages.var() / ((advantages + batch.value).var() + 1e-8)
     metrics |= {f"charts/episodic_{name}": x.mean(where=batch.done) for name, x in batch.episode.items()}
     metrics["charts/episodes"] = batch.done.sum()
+    kind = batch.action // env.hand_size
+    moves = dict(discards=kind == 0, plays=kind == 1, hints=kind > 1)
+    metrics |= {f"charts/{name}": made.mean() for name, made in moves.items()}
+    metrics["losses/param_norm"] = optax.tree.norm(params)
     return state._replace(params=params, optimiser=optimiser, key=key), metrics
 
 

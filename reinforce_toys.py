@@ -5,7 +5,6 @@ Past a threshold of the entropy coefficient all seeds learn the same policy, so 
     python reinforce_toys.py
 """
 
-import csv
 import json
 import sys
 from collections.abc import Sequence
@@ -23,19 +22,10 @@ from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hanabi_xp.checkpoint import require_ours
-from hanabi_xp.errors import flag, require, require_writable
-
-# Programs import all of these from here.
-from hanabi_xp.payoffs import (  # noqa: F401
-    MAX_ACTIONS,
-    NUMBER,
-    SUMMARY,
-    counts_up,
-    read_cells,
-    read_payoffs,
-    strip_labels,
-)
+from hanabi_xp.checkpoint import write_safely
+from hanabi_xp.errors import as_script, because, flag, require, require_writable
+from hanabi_xp.payoffs import read_payoffs
+from hanabi_xp.report import files
 from hanabi_xp.training.tracking import require_login
 
 
@@ -395,7 +385,9 @@ def check(args: Args) -> None:
     require(len(args.ent_coefs) <= 500, "--ent-coefs takes at most 500 values")
     require(0 <= args.seed < 2**32, f"--seed must be from 0 to {2**32 - 1:,}")
     require_writable("--out", args.out)
-    require_ours(args.out / "results.json", "recipe", "rows")
+    files.require_own_json(args.out / "results.json", "format", "recipe", "rows")
+    pictures = ["sweep"] if args.game or args.payoffs else ["figure1", "diagonal", "figure3"]
+    files.require_room(args.out, ["table.md", *(f"{name}.png" for name in pictures)])
     if args.track:
         require_login()
 
@@ -408,7 +400,7 @@ def track(args: Args, rows: list[dict[str, Any]], figures: list[str]) -> None:
     try:
         run = wandb.init(args.wandb_entity, args.wandb_project_name, args.out.resolve(), job_type="toys", config=config)
     except wandb.Error as error:
-        sys.exit(f"error: the results are in {args.out}, but --track could not send them. wandb says: {error}")
+        raise because(f"the results are in {args.out}, but --track could not send them", error) from None
     with run:
         scores = wandb.Table(list(columns), [[row[name] for name in columns] for row in rows])
         run.log({"scores": scores} | {name: wandb.Image(str(args.out / f"{name}.png")) for name in figures})
@@ -440,12 +432,9 @@ def run(args: Args) -> None:
     print(text)
     rows = [row for result in methods[method] for row in result.rows]
     recipes = {result.name: (recipe(result) or {}).get("ent_coef") for result in methods[method]}
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "table.md").write_text(text, encoding="utf-8")
+    files.write(args.out, {"table.md": text, **{f"{name}.png": figure for name, figure in figures.items()}})
     results = dict(format=1, args=asdict(args), recipe=recipes, rows=rows)
-    (args.out / "results.json").write_text(json.dumps(results, default=str) + "\n")
-    for name, figure in figures.items():
-        figure.savefig(args.out / f"{name}.png", dpi=100)
+    write_safely(args.out / "results.json", f"{json.dumps(results, default=str)}\n".encode())
     print(f"In {args.out}: results.json, table.md, {', '.join(f'{name}.png' for name in figures)}")
     if args.track:
         track(args, rows, list(figures))
@@ -453,13 +442,8 @@ def run(args: Args) -> None:
 
 def main() -> None:
     args = tyro.cli(Args)
-    try:
-        with matplotlib.rc_context({"text.parse_math": False}):  # A file's name is text, whatever it holds.
-            run(replace(args, ent_coefs=tuple(dict.fromkeys(args.ent_coefs))))
-    except OSError as error:
-        sys.exit(f"error: cannot use {error.filename or args.out}: {error.strerror}")
-    except (csv.Error, UnicodeError) as error:
-        sys.exit(f"error: {args.payoffs} is not a table ({error})")
+    with as_script(), matplotlib.rc_context({"text.parse_math": False}):  # A file's name is text, whatever it holds.
+        run(replace(args, ent_coefs=tuple(dict.fromkeys(args.ent_coefs))))
 
 
 if __name__ == "__main__":

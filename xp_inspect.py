@@ -3,11 +3,7 @@
 python xp_inspect.py symmetry runs/ --out results/symmetry
 """
 
-import sys
-
-from hanabi_xp.analysis import cli
+from hanabi_xp.analysis.cli import main
 
 if __name__ == "__main__":
-    cli.main()
-else:
-    sys.modules[__name__] = cli
+    main()

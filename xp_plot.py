@@ -3,11 +3,7 @@
 python xp_plot.py results/results.json --format pdf
 """
 
-import sys
-
-from hanabi_xp.report import plot
+from hanabi_xp.report.cli import main
 
 if __name__ == "__main__":
-    plot.main()
-else:
-    sys.modules[__name__] = plot
+    main()

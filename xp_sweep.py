@@ -3,11 +3,7 @@
 python xp_sweep.py table1 --preset mini
 """
 
-import sys
-
-from hanabi_xp.sweep import cli
+from hanabi_xp.sweep.cli import main
 
 if __name__ == "__main__":
-    cli.main()
-else:
-    sys.modules[__name__] = cli
+    main()

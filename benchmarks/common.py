@@ -30,7 +30,7 @@ def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
     return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
 
 
-def flops_per_step(trainer: ModuleType, args: Args, params: optax.Params) -> int:
+def flops_per_step(args: Args, params: optax.Params) -> int:
     """Of the matrix products that our update needs."""
     total = 0
     for name, weight in flatten(params).items():
@@ -39,6 +39,25 @@ def flops_per_step(trainer: ModuleType, args: Args, params: optax.Params) -> int
             products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
             total += 2 * weight.size * rows * (1 + products * args.update_epochs)
     return total
+
+
+class Learner:
+    """A trainer with its update compiled, to be stepped and timed."""
+
+    def __init__(self, name: str, flags: Sequence[str] = ()) -> None:
+        self.trainer, self.args = load(name, flags)
+        self.env = self.trainer.make_env(self.args)
+        self.state = self.trainer.init_state(self.env, self.args)
+        self.updates = 0
+        inputs = self.env, self.trainer.at_update(self.args, 1), self.state
+        self.compile_seconds, self.compiled = timed(lambda: self.trainer.update.lower(*inputs).compile())
+
+    def step(self) -> float:
+        """One update -> its seconds."""
+        self.updates += 1
+        args = self.trainer.at_update(self.args, min(self.updates, self.args.num_updates))
+        seconds, (self.state, _) = timed(self.compiled, args, self.state)
+        return seconds
 
 
 def keep_to_one_core() -> None:

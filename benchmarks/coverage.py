@@ -8,10 +8,11 @@ import numpy as np
 import tyro
 
 from benchmarks.common import print_head, print_row
+from hanabi_xp import load_results
 from hanabi_xp.evaluation.play import BLOCKS
 from hanabi_xp.evaluation.schema import Played, Summary
 from hanabi_xp.evaluation.seatings import cross_tables
-from hanabi_xp.evaluation.stats import summarise
+from hanabi_xp.evaluation.stats import interval, summarise
 
 # For each world: the spread of seeds' skill, of pairs' fit and of the deals' luck; the rarer convention's share.
 WORLDS = {
@@ -26,7 +27,7 @@ COST = 10  # what a clash of conventions costs
 
 
 def holds(summary: Summary | None, truth: float) -> bool:
-    assert summary and summary["ci95"], "an interval needs more seeds than players"
+    assert summary and summary["ci95"], "too few seeds for an interval"
     return summary["ci95"][0] <= truth <= summary["ci95"][1]
 
 
@@ -49,7 +50,7 @@ def coverage(world: str, seeds: int, trials: int, players: int = 2, max_seatings
             if len(set(convention[[*seats]])) > 1:
                 score -= COST
             played[seats] = Played(mean=score + deals.mean(), blocks=list(score + deals), sem=0, perfect=0, bombed=0)
-        summary = summarise(range(seeds), players, played, together)
+        summary = summarise(range(seeds), played, together, perfect=25)
         hits.append([holds(summary["xp"], SP - gap), holds(summary["gap"], gap)])
     return np.mean(hits, 0)
 
@@ -61,28 +62,32 @@ def read_matrices(path: Path) -> dict[str, np.ndarray]:
     return {name: np.array(some, float) for name, some in zip(parts[::2], rows, strict=True)}
 
 
-def real_coverage(matrix: np.ndarray, seeds: int) -> np.ndarray:
-    """Over all subsets of that many seeds: how often our interval, and twice the paper's error, hold the whole XP."""
+def own_matrix(path: Path) -> dict[str, np.ndarray]:
+    return {path.stem: load_results(path).matrix}
+
+
+def real_coverage(matrix: np.ndarray, seeds: int) -> float:
+    """Over all subsets of that many seeds: how often the interval would hold the XP of them all."""
     truth = matrix[~np.eye(len(matrix), dtype=bool)].mean()
     hits = []
-    played = {seats: Played(mean=x, blocks=[x], sem=0, perfect=0, bombed=0) for seats, x in np.ndenumerate(matrix)}
     for members in combinations(range(len(matrix)), seeds):
-        xp = summarise(members, 2, played)["xp"]
-        assert xp and xp["disjoint"]
-        hits.append([holds(xp, truth), abs(xp["disjoint"]["mean"] - truth) <= 2 * xp["disjoint"]["sem"]])
-    return np.mean(hits, 0)
+        teams = np.array(list(combinations(members, 2)))
+        low, high = interval(teams, (matrix + matrix.T)[*teams.T] / 2, np.zeros(1))
+        hits.append(low <= truth <= high)
+    return float(np.mean(hits))
 
 
-def main(matrices: Path | None = None) -> None:
-    """Simulated worlds, or with --matrices real ones."""
+def main(matrices: tuple[Path, ...] = ()) -> None:
+    """Simulated worlds, or with --matrices real ones: each a results.json of one group, or op_raw_data.txt."""
     if matrices:
-        print_head("ours / the paper's", "4 seeds", "6 seeds", "8 seeds")
-        for name, matrix in read_matrices(matrices).items():
-            print_row(name, *("{:.0%} / {:.0%}".format(*real_coverage(matrix, seeds)) for seeds in (4, 6, 8)))
+        print_head("matrix", "4 seeds", "6 seeds", "8 seeds")
+        for path in matrices:
+            for name, matrix in (own_matrix if path.suffix == ".json" else read_matrices)(path).items():
+                print_row(name, *(f"{real_coverage(matrix, seeds):.0%}" for seeds in (4, 6, 8)))
         return
-    print_head("world (XP / gap)", "4 seeds", "10 seeds", "10 seeds, 20 seatings", "5 players, 12 seeds, 120 seatings")
+    print_head("world (XP / gap)", "8 seeds", "12 seeds", "10 seeds, 20 seatings", "5 players, 12 seeds, 120 seatings")
     for name in WORLDS:
-        studies = (4, 1000, 2, None), (10, 1000, 2, None), (10, 1000, 2, 20), (12, 1000, 5, 120)
+        studies = (8, 1000, 2, None), (12, 1000, 2, None), (10, 1000, 2, 20), (12, 1000, 5, 120)
         print_row(name, *("{:.0%} / {:.0%}".format(*coverage(name, *study)) for study in studies))
 
 

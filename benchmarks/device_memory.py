@@ -29,7 +29,7 @@ def main(num_players: int = 2, dtype: str = "float32") -> None:
     trainer, args = load("ff", flags)
     env = trainer.make_env(args)
     games = np.arange(5000, dtype=np.int32)
-    table = play.deal.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
+    table = play.shuffle.trace(env, np.uint32(0), games, games >= 0, True).out_info[0]
     turn = gigabytes(play.advance, env, table, games)
     for learner in LEARNERS:
         trainer, args = load(learner, flags)
@@ -38,7 +38,7 @@ def main(num_players: int = 2, dtype: str = "float32") -> None:
         carry = jax.eval_shape(partial(initial_carry, len(games)))
         seats = num_players * gigabytes(jax.jit(apply), state.params, carry, table.obs[0], table.legal[0])
         cells = f"{gigabytes(trainer.update, env, args, state):.1f}", f"{turn + seats:.1f}"
-        print_row(learner, *cells, f"{flops_per_step(trainer, args, state.params) / 1e6:.0f}")
+        print_row(learner, *cells, f"{flops_per_step(args, state.params) / 1e6:.0f}")
 
 
 if __name__ == "__main__":

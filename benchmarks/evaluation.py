@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import importlib
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 import jax
@@ -18,18 +16,15 @@ import numpy as np
 import optax
 import tyro
 
-import xp_eval
 from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
 from benchmarks.plain import by_seat
 from examples import rule_bot
+from hanabi_xp import cross_play
 from hanabi_xp.evaluation import play
-from hanabi_xp.evaluation.policy import Entry, Policy, common_game, make_env, read_checkpoint
-from hanabi_xp.evaluation.schema import Seats
+from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, read_checkpoint
+from hanabi_xp.game import HanabiEnv, make_env, standard_game
 from hanabi_xp.training.identity import describe
 from hanabi_xp.training.tensors import probe, save
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
 
 def write_policies(run: Path, folder: Path, count: int) -> None:
@@ -44,35 +39,26 @@ def write_policies(run: Path, folder: Path, count: int) -> None:
         args = replace(trainer.Args(**entry.meta["args"]), seed=index % 4, ent_coef=(1 + index // 4) / 100)
         params = jax.tree.map(lambda x: x * np.float32(rng.normal(1, 0.01, x.shape)), tensors["params"])
         tree = {"params": params, "probe": probe(apply, params, initial_carry(obs.shape[1]), obs, legal)}
-        save(folder / f"{index:02}" / "policy.safetensors", tree, entry.meta | describe(args))
+        save(folder / f"{index:02}" / "policy.safetensors", tree, {**entry.meta, **vars(describe(args))})
 
 
-def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float, float, float]:
-    """-> (seatings, seconds in all, seconds for each seating after the first, which compiles, peak GB)"""
-    ticks = []
-    progress = xp_eval.progress
-
-    def ticking(seatings: Sequence[Seats]) -> Iterator[Seats]:
-        for seats in progress(seatings):
-            yield seats
-            ticks.append(time.perf_counter())
-
-    xp_eval.progress = ticking  # type: ignore[assignment]
-    args = xp_eval.Args(tuple(sorted(folder.glob("[0-9]*"))[:count]), num_games, out=folder / f"out{count}")
-    seconds, _ = timed(xp_eval.evaluate, args)
-    return len(ticks), seconds, float(np.diff(ticks).mean()), peak_gigabytes()
+def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float, float]:
+    """-> (seatings, seconds with compiling, peak GB)"""
+    paths = sorted(folder.glob("[0-9]*"))[:count]
+    seconds, results = timed(partial(cross_play, paths, num_games=num_games))
+    return len(results.seatings), seconds, peak_gigabytes()
 
 
 def race(players: int, num_games: int) -> None:
     """Untrained networks lose in a few turns, which would flatter early stopping. So both evaluators do all their work
     on paper-width networks, and then make the moves that the rule bot made in the same games."""
-    env = make_env(common_game([], players))
+    env = make_env(standard_game(players))
     initial_carry, apply = rule_bot.make_policy(env, {})
-    bots = [Policy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players
+    bots = [LoadedPolicy(Entry(Path("bot")), initial_carry, jax.jit(apply), None)] * players
     moves = []
     advance = play.advance
 
-    def recording(env: HanabiEnv, table: play.Table, action: jax.Array) -> play.Table:
+    def recording(env: HanabiEnv, table: play.Position, action: jax.Array) -> play.Position:
         moves.append(action)
         return advance(env, table, action)
 
@@ -93,7 +79,7 @@ def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> n
     shapes = jax.eval_shape(partial(trainer.init_state, env, args)).params
     weights = jax.tree.map(lambda x: jnp.float32(rng.normal(0, 0.03, x.shape)), shapes)
 
-    class Seated(Policy):
+    class Seated(LoadedPolicy):
         params = weights
 
     seats = [Seated(Entry(Path(learner)), initial_carry, jax.jit(apply), None)] * env.num_agents
@@ -104,7 +90,7 @@ def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> n
         with mock.patch.object(play, "advance", lambda env, table, _: advance(env, table, next(script))):
             return play.play(env, seats, play.Rules(count), count)["mean"]
 
-    def plain(weights: optax.Params, table: play.Table, moves: jax.Array) -> Any:
+    def plain(weights: optax.Params, table: play.Position, moves: jax.Array) -> Any:
         def turn(loop: Any, move: jax.Array) -> tuple[Any, Any]:
             obs, state, carry, alive, score = loop
             legal = by_seat(env, jax.vmap(env.get_legal_moves)(state)).reshape(count * env.num_agents, -1) > 0
@@ -145,12 +131,12 @@ def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, r
         with new_process() as process:
             print(process.submit(hardware).result())
             process.submit(write_policies, run, Path(folder), 40).result()
-        print_head("policies", "seatings", "seconds in all", "games/s, once compiled", "peak GB")
+        print_head("policies", "seatings", "seconds in all", "games/s", "peak GB")
         for count in (4, 40):
             with new_process() as process:
                 outcome = process.submit(evaluate_many, Path(folder), count, scale_games).result()
-            seatings, seconds, each, memory = outcome
-            print_row(count, seatings, f"{seconds:.0f}", f"{scale_games / each:,.0f}", f"{memory:.2f}")
+            seatings, seconds, memory = outcome
+            print_row(count, seatings, f"{seconds:.0f}", f"{seatings * scale_games / seconds:,.0f}", f"{memory:.2f}")
     print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played")
     for players in (2, 5):
         race(players, race_games)

@@ -11,9 +11,10 @@ from pathlib import Path
 import jax
 import tyro
 
-from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
+from benchmarks.common import Learner, hardware, new_process, peak_gigabytes, print_head, print_row
 from hanabi_xp.checkpoint import write_json
-from hanabi_xp.errors import Refusal, as_script, note
+from hanabi_xp.errors import UserError, as_script, note
+from hanabi_xp.training.machine import allow_the_whole_gpu
 
 ROOT = Path(__file__).parent.parent
 LIMIT = 570  # seconds for a piece
@@ -28,6 +29,7 @@ EXACT = dict(JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_FLAGS="--xla_gpu_determ
 SIZES = [(2, "float32"), (2, "bfloat16"), (5, "float32")]
 RUNS = {f"{name}-{n}p-{dtype}": (name, n, dtype) for name in ("lstm", "ff", "central") for n, dtype in SIZES}
 RUNS |= {f"cards-{n}p-float32": ("cards", n, "float32") for n in (2, 5)}
+RUNS |= {f"{name}-2p-deterministic": (name, 2, "float32") for name in ("lstm", "cards")}
 RUNS["profile"] = "lstm", 2, "float32"
 SMALL = "--num-envs 8 --num-steps 8 --hidden-size 16".split()
 
@@ -43,29 +45,27 @@ class Args:
 
 
 def measure(piece: str, out: Path, rehearse: bool) -> None:
-    learner, players, dtype = RUNS[piece]
+    name, players, dtype = RUNS[piece]
     flags = ["--num-players", str(players)]
     if dtype != "float32":
         flags += ["--dtype", dtype]
     if rehearse:
         flags += SMALL
-    trainer, args = load(learner, flags)
-    env = trainer.make_env(args)
-    state = trainer.init_state(env, args)
-    compiling, update = timed(lambda: trainer.update.lower(env, args, state).compile())
+    learner = Learner(name, flags)
     laps: list[float] = []
     while len(laps) < 3 or sum(laps) < (1 if rehearse else 20):
-        seconds, (state, _) = timed(update, args, state)
-        laps.append(seconds)
+        laps.append(learner.step())
     if piece == "profile":
         with jax.profiler.trace(out / "profile", create_perfetto_trace=True):
-            timed(update, args, state)
-    speed = args.batch_size / statistics.median(laps[1:])
-    found = dict(hardware=hardware(), steps_per_second=speed, compile_seconds=compiling, peak_gb=peak_gigabytes())
+            learner.step()
+    speed = learner.args.batch_size / statistics.median(laps[1:])
+    found = dict(hardware=hardware(), steps_per_second=speed, peak_gb=peak_gigabytes())
+    found["compile_seconds"] = learner.compile_seconds
     write_json(out / f"{piece}.json", found)
 
 
 def run(piece: str, out: Path, rehearse: bool) -> None:
+    allow_the_whole_gpu()
     env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda,cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     if piece in TESTS:
         command = ["-m", "pytest", "-q", *TESTS[piece]]
@@ -74,6 +74,8 @@ def run(piece: str, out: Path, rehearse: bool) -> None:
     else:
         call = f"measure({piece!r}, Path({str(out)!r}), {rehearse})"
         command = ["-c", f"from benchmarks.gpu import Path, measure; {call}"]
+    if piece.endswith("deterministic"):  # the mode in which a resumed run ends bit for bit as one left alone
+        env["XLA_FLAGS"] = EXACT["XLA_FLAGS"]
     (out / f"{piece}.json").unlink(missing_ok=True)
     with open(out / f"{piece}.log", "wb") as log:
         try:
@@ -103,10 +105,10 @@ def main() -> None:
     args = tyro.cli(Args, description=__doc__)
     pieces = [*RUNS, *TESTS]
     if unknown := set(args.only) - set(pieces):
-        raise Refusal(f"--only {' '.join(sorted(unknown))}: the pieces are {' '.join(pieces)}")
+        raise UserError(f"--only {' '.join(sorted(unknown))}: the pieces are {' '.join(pieces)}")
     with new_process() as process:  # This one stays off the GPU.
         if not args.rehearse and process.submit(jax.default_backend).result() != "gpu":
-            raise Refusal('JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
+            raise UserError('JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
     out = Path(f"{args.out.resolve()}-rehearsal") if args.rehearse else args.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     wanted = args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]

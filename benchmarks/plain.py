@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,11 +17,9 @@ import optax
 from jax import Array
 from optax import OptState, Params
 
+from hanabi_xp.game import HanabiEnv, State
 from hanabi_xp.training import card_features
 from ippo_lstm import Args, Carry
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
 Table = tuple[dict[str, Array], "State", Carry]  # observations, games, memory
 TrainState = tuple[Params, OptState, Table, Array]

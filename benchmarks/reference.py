@@ -25,7 +25,7 @@ from jax import Array
 
 from benchmarks.common import hardware, load, print_head, print_row
 from benchmarks.plain import stock_cell
-from hanabi_xp.errors import Refusal, require
+from hanabi_xp.errors import UserError, as_script, require
 
 TRAINER = "scripts/train_hybrid.py"
 NETWORK = "scripts/hanabi/hanabi_actor_critic_network.py"
@@ -72,7 +72,7 @@ def inner_function(path: Path, name: str, **surroundings: Any) -> Callable:
             namespace: dict[str, Any] = dict(jax=jax, jnp=jnp, **surroundings)
             exec(compile(ast.Module([node], []), path, "exec"), namespace)
             return namespace[name]
-    raise Refusal(f"{path} has no {name}: check out commit ae5fde4")
+    raise UserError(f"{path} has no {name}: check out commit ae5fde4")
 
 
 def their_layout(params: Any, like: Any) -> Any:
@@ -199,4 +199,5 @@ def main(checkout: Path) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    with as_script():
+        tyro.cli(main)

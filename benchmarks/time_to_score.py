@@ -15,18 +15,17 @@ import jax
 import tyro
 import yaml
 
-from benchmarks.common import load, new_process, peak_gigabytes, print_head, print_row
+from benchmarks.common import Learner, new_process, peak_gigabytes, print_head, print_row
 from hanabi_xp.evaluation.play import Rules, play
-from hanabi_xp.evaluation.policy import Entry, Policy, Tree, common_game, make_env
+from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, Tree
+from hanabi_xp.game import make_env, standard_game
 
 MARKS = 10, 15, 20, 23, 24
-SHIPPED = """--preset laptop --num-minibatches 1 --learning-rate 2e-3 --muon 10 --gae-lambda 0.8 --bomb-warmup 2e6
---ent-coef 0.18 --final-ent-coef 0.02 --total-timesteps 2.4e7 --hidden-size 192 --num-envs 256 --gamma 0.997"""
 
 
 class Contestant(NamedTuple):
     state: Tree
-    update: Callable[[int, Tree], Tree]  # (its number from 1, state), compiled
+    update: Callable[[Tree], Tree]  # of a state, compiled
     weights: Callable[[Tree], Tree]  # of a state
     policy: tuple[Callable, Callable]  # by the policy contract
     batch_size: int
@@ -42,18 +41,16 @@ class Outcome(NamedTuple):
     gigabytes: float
 
 
-def ours(learner: str, flags: str = "") -> Contestant:
-    trainer, args = load(learner, [*flags.split(), "--seed", "5"])
-    env = trainer.make_env(args)
-    state = trainer.init_state(env, args)
-    step = trainer.update.lower(env, trainer.at_update(args, 1), state).compile()
+def ours(name: str, flags: str = "") -> Contestant:
+    learner = Learner(name, [*flags.split(), "--seed", "5"])
+    args = learner.args
 
-    def update(number: int, state: Tree) -> Tree:
-        state, _ = step(trainer.at_update(args, number), state)
-        return state
+    def update(state: Tree) -> Tree:
+        learner.step()
+        return learner.state
 
-    policy = trainer.make_policy(env, asdict(args))
-    return Contestant(state, update, lambda state: state.params, policy, args.batch_size, args.num_updates)
+    policy = learner.trainer.make_policy(learner.env, asdict(args))
+    return Contestant(learner.state, update, lambda state: state.params, policy, args.batch_size, args.num_updates)
 
 
 def config_of(script: Path) -> Path:
@@ -89,13 +86,13 @@ def peer(script: Path) -> Contestant:
 
     sizes = config["NUM_ENVS"] * config["NUM_STEPS"], int(config["NUM_UPDATES"])
     policy = (lambda _: ()), apply
-    return Contestant(start, lambda _, state: step(state), lambda state: state[0][0].params, policy, *sizes)
+    return Contestant(start, step, lambda state: state[0][0].params, policy, *sizes)
 
 
 def race(enter: Callable[[], Contestant], cap_minutes: float, most_updates: float = math.inf) -> Outcome:
     """The clock counts compiling and training, and not the scoring: 500 greedy games, the same for all."""
     jax.config.update("jax_enable_compilation_cache", False)
-    env = make_env(common_game([], 2))
+    env = make_env(standard_game(2))
     clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
     began = clock()
     contestant = enter()
@@ -105,14 +102,14 @@ def race(enter: Callable[[], Contestant], cap_minutes: float, most_updates: floa
 
     def score_of(state: Tree) -> float:
         weights = contestant.weights(state)
-        policy = Policy(Entry(Path()), initial_carry, lambda _, *inputs: apply(weights, *inputs), None)
+        policy = LoadedPolicy(Entry(Path()), initial_carry, lambda _, *inputs: apply(weights, *inputs), None)
         return play(env, [policy] * 2, Rules(500))["mean"]
 
     state = contestant.state
     minutes: dict[int, float] = {}
     for number in range(1, contestant.num_updates + 1):
         began = clock()
-        state = jax.block_until_ready(contestant.update(number, state))
+        state = jax.block_until_ready(contestant.update(state))
         spent += clock() - began
         is_last = spent >= 60 * cap_minutes or number in (contestant.num_updates, most_updates)
         if is_last or spent - scored_at > max(5, spent / 25):
@@ -153,7 +150,6 @@ def main(args: Args) -> None:
     racers = {
         "ppo_cards.py": partial(ours, "cards"),
         "ippo_ff.py --preset laptop": partial(ours, "ff", "--preset laptop"),
-        "the command of policies/2p": partial(ours, "ff", SHIPPED),
     }
     marks = [f"minutes to SP {mark}" for mark in MARKS]
     print_head("one core, or one GPU", *marks, "minutes in all", "last SP", "steps", "steps/s", "peak GB")

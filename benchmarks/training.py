@@ -4,13 +4,14 @@ import contextlib
 import statistics
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import tyro
 
-from benchmarks import plain, time_to_score
+from benchmarks import common, plain, time_to_score
 from benchmarks.common import (
     flops_per_step,
     hardware,
@@ -45,37 +46,37 @@ class Args:
     race: tyro.conf.OmitArgPrefixes[time_to_score.Args] = field(default_factory=time_to_score.Args)
 
 
-CONTESTANT: dict[str, Any] = {}  # each process holds one
+class Plain(common.Learner):
+    """The baseline, with a trainer's flags."""
+
+    def __init__(self, name: str, flags: list[str]) -> None:
+        trainer, args = load(name, flags)
+        init, update = plain.make_trainer(name, trainer.make_env(args), args)
+        self.state = jax.jit(init)(jax.random.PRNGKey(0))
+        self.compile_seconds, self.compiled = timed(lambda: jax.jit(update).lower(self.state).compile())
+
+    def step(self) -> float:
+        seconds, self.state = timed(self.compiled, self.state)
+        return seconds
 
 
-def prepare(learner: str, flags: list[str], kind: str) -> float:
+CONTESTANTS: list[common.Learner] = []  # Each process holds one.
+
+
+def prepare(name: str, flags: list[str], kind: str) -> float:
     """-> seconds to trace and compile the update."""
     jax.config.update("jax_enable_compilation_cache", False)
-    trainer, args = load(learner, [*flags, "--dtype", "float32" if kind == "plain" else kind])
-    env = trainer.make_env(args)
-    if kind == "plain":
-        init, update = plain.make_trainer(learner, env, args)
-        state = jax.jit(init)(jax.random.PRNGKey(0))
-        seconds, step = timed(lambda: jax.jit(update).lower(state).compile())
-    else:
-        state = trainer.init_state(env, args)
-        seconds, compiled = timed(lambda: trainer.update.lower(env, args, state).compile())
-
-        def step(state: Any) -> Any:
-            return compiled(args, state)[0]
-
-    CONTESTANT.update(trainer=trainer, env=env, args=args, state=state, step=step)
-    return seconds
+    CONTESTANTS.append(Plain(name, flags) if kind == "plain" else common.Learner(name, [*flags, "--dtype", kind]))
+    return CONTESTANTS[0].compile_seconds
 
 
 def time_update() -> float:
-    seconds, CONTESTANT["state"] = timed(CONTESTANT["step"], CONTESTANT["state"])
-    return seconds
+    return CONTESTANTS[0].step()
 
 
 def time_parts() -> tuple[float, float]:
     """-> seconds of a rollout, and of the game alone on the same moves and deals."""
-    trainer, env, args, state = (CONTESTANT[name] for name in ("trainer", "env", "args", "state"))
+    trainer, env, args, state = attrgetter("trainer", "env", "args", "state")(CONTESTANTS[0])
 
     def turn(loop: Any, action: Any) -> tuple[Any, Any]:
         games, key = loop
@@ -95,8 +96,8 @@ def time_parts() -> tuple[float, float]:
 
 
 def flops_per_update() -> float:
-    args = CONTESTANT["args"]
-    return args.batch_size * flops_per_step(CONTESTANT["trainer"], args, CONTESTANT["state"].params)
+    (learner,) = CONTESTANTS
+    return learner.args.batch_size * flops_per_step(learner.args, learner.state.params)
 
 
 def matmul_rate(dtype: str) -> float:

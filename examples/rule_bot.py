@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from hanabi_xp.training import read_obs
+
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
@@ -24,27 +26,24 @@ def make_policy(env: "HanabiEnv", args: dict[str, object]) -> tuple[Callable, Ca
     hand = env.hand_size
     colors = env.num_colors
     ranks = env.num_ranks
-    cards = colors * ranks
-    board = env.hands_n_feats + int(env.deck_size) - players * hand
 
     def move_scores(obs: Array) -> Array:
-        others = obs[: (players - 1) * hand * cards].reshape(players - 1, hand, colors, ranks)
-        fireworks, hints, lives = jnp.split(obs[board:], [cards, cards + env.max_info_tokens])
-        height = fireworks.reshape(colors, ranks) @ jnp.arange(1, ranks + 1)
+        seen = read_obs(env, obs)
+        others = seen.hands
+        height = seen.fireworks @ jnp.arange(1, ranks + 1)
         playable = jnp.arange(ranks) == height[:, None]
         dead = jnp.arange(ranks) < height[:, None]
 
         # What everyone knows of each card, own hand first: a probability for each identity, and the hints it has had.
-        knowledge = obs[-env.v0_belief_n_feats :].reshape(players, hand, -1)
-        belief = knowledge[..., :cards].reshape(players, hand, colors, ranks)
-        hinted = knowledge[0, :, cards:].sum(-1)
+        belief = seen.belief
+        hinted = seen.told_color[0].sum(-1) + seen.told_rank[0].sum(-1)
 
         def chance(belief: Array, which: Array) -> Array:
             return (belief * which).sum((-2, -1)) / jnp.maximum(belief.sum((-2, -1)), 1e-9)
 
         mine = belief[0] * jnp.where(others.sum((0, 1)) < env.num_cards_of_rank, 1, 0)
         success = chance(mine, playable)
-        spare_life = lives[: env.max_life_tokens].sum() > 1
+        spare_life = seen.lives.sum() > 1
         play = jnp.where(success > jnp.where(spare_life, RISK, 0.99), 10 + success, success - 10)
         discard = 1 + chance(mine, dead) - 0.2 * hinted - 0.01 * jnp.arange(hand)  # dead, else unhinted, else oldest
 

@@ -7,26 +7,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hanabi_xp.interface import (
-        Agent,
-        Policy,
-        Results,
-        UserError,
-        cross_play,
-        load_agent,
-        load_policy,
-        load_results,
-        plot,
-    )
+    from hanabi_xp.agent import Agent
+    from hanabi_xp.errors import UserError
+    from hanabi_xp.interface import Policy, Results, cross_play, load_agent, load_policy, load_results, plot
 
 __all__ = ["Agent", "Policy", "Results", "UserError", "cross_play", "load_agent", "load_policy", "load_results", "plot"]
 
 
 def __getattr__(name: str) -> Any:
     """The interface is imported on first use, so that a trainer does not load the evaluator and matplotlib."""
-    if name in ("analysis", "checkpoint", "errors", "evaluation", "report", "sweep"):
-        return importlib.import_module(f"hanabi_xp.{name}")
-    if name in (*__all__, "PathLike"):
+    if name in __all__:
         return getattr(importlib.import_module("hanabi_xp.interface"), name)
     raise AttributeError(f"module 'hanabi_xp' has no attribute {name!r}")
 

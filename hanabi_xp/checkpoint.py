@@ -1,15 +1,18 @@
-"""Read what the trainers save (docs/train.md), and write a file safely."""
+"""Read what the trainers save (docs/train.md), and lock and write a file safely."""
 
+import contextlib
+import errno
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
+import filelock
 import safetensors
 
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 
 FORMAT = 1
 META_KEYS = {"script", "args", "settings", "game", "step", "finished", "source", "source_hash"}
@@ -29,20 +32,24 @@ class Meta(TypedDict, total=False):
 
     format: int
     script: str
-    args: dict[str, object]
-    settings: dict[str, float]  # The coefficients are read as numbers; the rest are only compared and shown.
+    args: dict[str, Any]
+    settings: dict[str, Any]
     game: GameSize
     group: str
     step: int
     finished: bool
     source: str
     source_hash: str
-    lineage: str  # equal for the unedited releases of a trainer; the first release has only source_hash
+    lineage: str
+    versions: dict[str, str]  # of the libraries
     parent_seed: int  # only with --init-from
-    root_seed: int  # of the ancestor that began from random weights; earlier releases have only parent_seed
+    root_seed: int  # of the ancestor that began from random weights
+    log_bytes: int  # of metrics.jsonl, when this was saved
+    wandb_id: str
+    wandb_step: int  # the last that wandb was sent
 
 
-class Damaged(Refusal):
+class Damaged(UserError):
     """The file is there, but is no whole safetensors file."""
 
 
@@ -53,7 +60,7 @@ def read_meta(path: Path, way_out: str | None = None) -> Meta:
             meta = json.loads((file.metadata() or {})["hanabi_xp"])
         is_newer = meta["format"] > FORMAT
     except FileNotFoundError:
-        raise Refusal(f"{path} is missing: {way_out or 'copy it again'}") from None
+        raise UserError(f"{path} is missing: {way_out or 'copy it again'}") from None
     except (safetensors.SafetensorError, OSError) as error:
         if way_out:
             way_out = f"restore it, or {way_out}"
@@ -61,14 +68,14 @@ def read_meta(path: Path, way_out: str | None = None) -> Meta:
             way_out = "run its training command again"
         else:
             way_out = "copy it again"
-        kind = Refusal if isinstance(error, OSError) else Damaged
+        kind = UserError if isinstance(error, OSError) else Damaged
         raise kind(f"{path} is damaged, cut short or no safetensors file ({error}): {way_out}") from None
     except (KeyError, TypeError, ValueError):
         way_out = way_out or "wrap other agents in a partner .py file"
-        raise Refusal(f"{path} is not from one of the trainers: {way_out}") from None
+        raise UserError(f"{path} is not from one of the trainers: {way_out}") from None
     if is_newer:
         way_out = f"upgrade, or {way_out}" if way_out else "upgrade"
-        raise Refusal(f"{path} has a newer format ({meta['format']}) than this code's {FORMAT}: {way_out}")
+        raise UserError(f"{path} has a newer format ({meta['format']}) than this code's {FORMAT}: {way_out}")
     return meta
 
 
@@ -79,30 +86,30 @@ def locate(path: Path) -> Path:
     return next((place for place in places if place.exists()), path)
 
 
-def root_seed(meta: Mapping[str, Any]) -> object:
+def root_seed(meta: Meta) -> Any:
     """Runs with the same one began from the same random weights."""
-    return meta.get("root_seed", meta.get("parent_seed", meta.get("args", {}).get("seed")))
-
-
-def differences(game: GameSize, other: GameSize) -> str:
-    """Empty if they are the same game."""
-    return ", ".join(f"{name} {game.get(name)} and {x}" for name, x in other.items() if x != game.get(name))
+    return meta.get("root_seed", meta.get("args", {}).get("seed"))
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def require_ours(path: Path, *keys: str) -> None:
-    """A command replaces the JSON that it wrote last time, which has these keys, and nobody else's."""
-    if not path.exists():
-        return
-    try:
-        is_ours = {"format", *keys} <= json.loads(path.read_bytes()).keys()
-    except (ValueError, AttributeError):
-        is_ours = False
-    if not is_ours:
-        raise Refusal(f"{path} was not written by this command, and would be lost: move it, or choose another --out")
+def group_name(prefix: str, script: str, settings: Mapping[str, Any]) -> str:
+    return prefix + digest([script, settings])[:8]
+
+
+@contextlib.contextmanager
+def locked(path: Path, timeout: float = 0) -> Iterator[None]:
+    """Raises filelock.Timeout if another process has the lock."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(path, timeout))
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+            stack.enter_context(filelock.SoftFileLock(f"{path}.soft", timeout))  # as on NFS without its lock daemon
+        yield
 
 
 def write_safely(path: Path, contents: bytes) -> None:

@@ -1,6 +1,4 @@
-"""A user's mistake. A script ends with a line or two and no traceback; the Python interface raises UserError."""
-
-from __future__ import annotations
+"""A user's mistake. The package raises UserError, and a script turns that into a line or two with no traceback."""
 
 import contextlib
 import os
@@ -13,46 +11,51 @@ class UserError(Exception):
     """A mistake in what was asked for. The message names the cause."""
 
 
-class Refusal(SystemExit):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"error: {cause}")
-        self.cause = cause
-
-    @classmethod
-    def of(cls, what: str, error: BaseException) -> Refusal:
-        first_line = str(error).partition("\n")[0]
-        return cls(f"{what} ({type(error).__name__}: {first_line})")
-
-
 def require(condition: object, message: str) -> None:
     if not condition:
-        raise Refusal(message)
+        raise UserError(message)
+
+
+def because(what: str, error: BaseException) -> UserError:
+    first_line = str(error).partition("\n")[0]
+    return UserError(f"{what} ({type(error).__name__}: {first_line})")
 
 
 @contextlib.contextmanager
-def as_script(if_stopped: str = "") -> Iterator[None]:
-    """End without a traceback on Ctrl-C, or when a file cannot be used."""
+def users_code(what: str) -> Iterator[None]:
+    """Whatever the block raises is the user's to mend."""
     try:
         yield
-    except OSError as error:
-        raise Refusal(unusable(error)) from None
-    except KeyboardInterrupt:
-        note(f"\nStopped. {if_stopped}", "")
-        sys.exit(130)
-
-
-@contextlib.contextmanager
-def as_library() -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        raise UserError(refusal.cause) from None
-    except OSError as error:
-        raise UserError(unusable(error)) from error
+    except UserError:
+        raise
+    except Exception as error:
+        raise because(what, error) from error
 
 
 def unusable(error: OSError) -> str:
     return f"cannot use {error.filename or 'a file'}: {error.strerror or error}"
+
+
+@contextlib.contextmanager
+def users_files() -> Iterator[None]:
+    """So is a file that cannot be read or written."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(unusable(error)) from error
+
+
+@contextlib.contextmanager
+def as_script(if_stopped: str = "") -> Iterator[None]:
+    """For a `main`: end without a traceback on a user's mistake, or on Ctrl-C."""
+    try:
+        with users_files():
+            yield
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        note(f"\nStopped. {if_stopped}", "")
+        sys.exit(130)
 
 
 def note(text: str, prefix: str = "note: ") -> None:
@@ -72,4 +75,4 @@ def as_name(typed: str) -> str:
 def require_writable(flag: str, folder: Path) -> None:
     existing = next(path for path in [folder, *folder.absolute().parents] if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise Refusal(f"{flag} {folder}: {existing} is not a folder that you can write to")
+        raise UserError(f"{flag} {folder}: {existing} is not a folder that you can write to")

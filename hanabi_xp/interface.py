@@ -6,26 +6,24 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
 from hanabi_xp.agent import ENGINES, Agent
-from hanabi_xp.errors import Refusal, UserError, as_library, require_writable
-from hanabi_xp.evaluation import policy as loading
+from hanabi_xp.errors import UserError, require, require_writable, users_files
 from hanabi_xp.evaluation import schema
-from hanabi_xp.evaluation.lineup import Lineup, progress
+from hanabi_xp.evaluation.flags import PlayFlags, check, require_count
+from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.loader import Loader
-from hanabi_xp.evaluation.options import Games, check, require_count
-from hanabi_xp.evaluation.policy import Tree, common_game, find_entries, make_env
+from hanabi_xp.evaluation.policy import Entry, Tree, common_game, find_entries
+from hanabi_xp.game import HanabiEnv, make_env
 from hanabi_xp.report import output
 from hanabi_xp.report.arrange import arranged
-from hanabi_xp.report.plot import FIGURES, Look, draw, draw_against
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.report.figures import FIGURES, Look, draw, draw_against
+from hanabi_xp.training.tracking import require_login
 
 PathLike = str | os.PathLike[str]
 
@@ -34,14 +32,14 @@ PathLike = str | os.PathLike[str]
 class Results:
     """An evaluation. `data` is results.json, whole."""
 
-    data: schema.Results
+    data: schema.Evaluation
 
     @property
     def policies(self) -> list[schema.Described]:
         return self.data["policies"]
 
     @property
-    def seatings(self) -> list[schema.Seating]:
+    def seatings(self) -> list[schema.SeatingScore]:
         return self.data["seatings"]
 
     @property
@@ -58,18 +56,18 @@ class Results:
             matrix[tuple(seating["seats"])] = seating["mean"]
         return matrix
 
-    @as_library()
+    @users_files()
     def arrange(
         self, order: Iterable[str | int] = (), rename: Mapping[str, str] | None = None, *, math: bool = False
     ) -> Results:
         """A copy with its groups reordered and renamed, as by xp_plot's --order, --rename and --math."""
         if not isinstance(rename, Mapping | None):
-            raise Refusal(f"rename must be a dict from old names to new ones, not {rename!r}")
+            raise UserError(f"rename must be a dict from old names to new ones, not {rename!r}")
         names = [(str(old), str(new)) for old, new in (rename or {}).items()]
         (data,) = arranged([self.data], [str(group) for group in _listed(order)], names, math)
         return Results(data)
 
-    @as_library()
+    @users_files()
     def save(self, out: PathLike) -> None:
         """Write what xp_eval does: results.json, the tables and the figures."""
         output.save(self.data, _path(out))
@@ -90,7 +88,7 @@ class Policy(NamedTuple):
 
 def _path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise Refusal(f"{path!r} is no path: give a str or a Path")
+        raise UserError(f"{path!r} is no path: give a str or a Path")
     return Path(os.path.expanduser(path))
 
 
@@ -113,11 +111,11 @@ def _color_range(value: object) -> tuple[float, float] | None:
     try:
         low, high = map(float, _listed(value))
     except (TypeError, ValueError):
-        raise Refusal(f"color_range must be two scores, a low and a high, not {value!r}") from None
+        raise UserError(f"color_range must be two scores, a low and a high, not {value!r}") from None
     return low, high
 
 
-@as_library()
+@users_files()
 def cross_play(
     paths: PathLike | Iterable[PathLike],
     *,
@@ -144,7 +142,7 @@ def cross_play(
     With `out`, it keeps its cache and writes its results there, as xp_eval does.
     """
     folder = None if out is None else _path(out)
-    args = Games(
+    args = PlayFlags(
         paths=tuple(_paths(paths)),
         num_games=num_games,
         seed=seed,
@@ -156,36 +154,35 @@ def cross_play(
     )
     check(args)
     if folder:
-        require_writable("out", folder)
-        output.require_own_results(folder)
+        require_writable("--out", folder)
+        output.require_room(folder)
     if track:
-        if not folder:
-            raise Refusal("track=True needs `out`, a folder for the figures that it sends")
-        output.require_login()
-    ignore = [str(name) for name in _listed(ignore_setting)]
-    lineup = Lineup.find(args, snapshots, max_seatings, ignore)
+        require(folder, "track=True needs `out`, a folder for the figures that it sends")
+        require_login()
+
+    lineup = Lineup.find(args, snapshots, max_seatings, map(str, _listed(ignore_setting)))  # policies, game and groups
     seatings = lineup.seat(within_groups, mixed, max_mixed)
-    results = lineup.summarise(lineup.play(make_env(lineup.game), progress(seatings), folder))
+    played = lineup.play(seatings, folder)
+    results = lineup.summarise(played)
     if folder:
-        figures = output.save(results, folder)
+        output.save(results, folder)
         if track:
-            output.send_to_wandb(results, figures, folder, wandb_project_name, wandb_entity)
+            output.send_to_wandb(results, folder, wandb_project_name, wandb_entity)
     return Results(results)
 
 
-def _load(
+def _find(
     path: PathLike, num_players: int | None, script: PathLike | Iterable[PathLike], trust_source: bool
-) -> tuple[HanabiEnv, loading.Policy]:
-    args = Games((_path(path),), script=_paths(script))
+) -> tuple[Loader, Entry]:
+    args = PlayFlags((_path(path),), script=_paths(script))
     check(args)
     entries = find_entries(args.paths)
-    if len(entries) > 1:
-        raise Refusal(f"{path} holds {len(entries)} policies: give one, such as {entries[0].path}")
-    env = make_env(common_game(entries, num_players))
-    return env, Loader(env, args.script, trust_source).load(entries[0])
+    require(len(entries) == 1, f"{path} holds {len(entries)} policies: give one, such as {entries[0].path}")
+    scripts = [script.resolve() for script in args.script]
+    return Loader(make_env(common_game(entries, num_players)), scripts, trust_source), entries[0]
 
 
-@as_library()
+@users_files()
 def load_policy(
     path: PathLike,
     *,
@@ -194,11 +191,12 @@ def load_policy(
     trust_source: bool = False,
 ) -> Policy:
     """From a checkpoint, a run folder or a partner file."""
-    env, policy = _load(path, num_players, script, trust_source)
-    return Policy(env, policy.params, policy.initial_carry, policy.apply, policy.entry.meta.get("args", {}))
+    loader, entry = _find(path, num_players, script, trust_source)
+    policy = loader.load(entry)
+    return Policy(loader.env, policy.params, policy.initial_carry, policy.apply, entry.meta.get("args", {}))
 
 
-@as_library()
+@users_files()
 def load_agent(
     path: PathLike,
     observations: str | None = None,
@@ -211,13 +209,13 @@ def load_agent(
     """One seat's player for another engine. `observations` is "hle" or "jaxmarl", and `seed` breaks ties."""
     if not isinstance(observations, str) or observations not in ENGINES:
         hle = 'observations="hle" for the Hanabi Learning Environment, OpenSpiel and PettingZoo'
-        raise Refusal(f'say whose observations the agent gets: {hle}, or observations="jaxmarl"')
+        raise UserError(f'say whose observations the agent gets: {hle}, or observations="jaxmarl"')
     require_count("seed", seed, 0)
-    env, policy = _load(path, num_players, script, trust_source)
-    return Agent(env, policy, observations, seed)
+    loader, entry = _find(path, num_players, script, trust_source)
+    return Agent(loader, loader.load(entry), observations, seed)
 
 
-@as_library()
+@users_files()
 def load_results(path: PathLike) -> Results:
     """From a results.json, or its folder."""
     with schema.reading(_path(path)) as data:
@@ -225,7 +223,7 @@ def load_results(path: PathLike) -> Results:
         return Results(data | {"policies": list(data["policies"]), "seatings": list(data["seatings"])})
 
 
-@as_library()
+@users_files()
 def plot(
     results: Results,
     name: str = "matrix",
@@ -238,9 +236,9 @@ def plot(
 ) -> Figure:
     """One of xp_eval's figures: matrix, blocks, entropy or steps. With `x`, SP and XP against that setting instead."""
     if not isinstance(results, Results):
-        raise Refusal(f"plot needs what cross_play or load_results returns, not a {type(results).__name__}")
+        raise UserError(f"plot needs what cross_play or load_results returns, not a {type(results).__name__}")
     if not isinstance(name, str) or name not in FIGURES:
-        raise Refusal(f"there is no figure {name!r}: choose from {', '.join(FIGURES)}")
+        raise UserError(f"there is no figure {name!r}: choose from {', '.join(FIGURES)}")
     look = Look(None if title is None else str(title), _color_range(color_range), math, _listed(style))
     if x is not None:
         return draw_against(results.data, str(x), look)

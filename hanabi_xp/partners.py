@@ -1,26 +1,21 @@
 """Frozen partners for a hacked trainer, inside its jitted rollout: see examples/best_response.patch."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hanabi_xp.checkpoint import GameSize, differences
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import choose
-from hanabi_xp.evaluation.policy import Policy, Tree, find_entries, make_env
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+from hanabi_xp.evaluation.policy import LoadedPolicy, Tree, find_entries
+from hanabi_xp.game import HanabiEnv, State, differences, make_env, size_of
 
 LEARNER = -1
 
@@ -31,7 +26,7 @@ class Seating(NamedTuple):
 
 
 class Pool:
-    def __init__(self, env: HanabiEnv, partners: Sequence[Policy]) -> None:
+    def __init__(self, env: HanabiEnv, partners: Sequence[LoadedPolicy]) -> None:
         self.env = env
         self.partners = partners
         self.params = [partner.params for partner in partners]
@@ -83,34 +78,15 @@ class Pool:
 
 def load(env: HanabiEnv, paths: Sequence[str], script: Sequence[str] = (), trust_source: bool = False) -> Pool:
     """The first call reads the files, so it must come outside jit. The keywords are as xp_eval's flags."""
-    sizes = env.num_colors, env.hand_size, env.max_info_tokens, env.max_life_tokens
-    return load_once(
-        tuple(paths), tuple(script), trust_source, env.num_agents, tuple(env.num_cards_of_rank.tolist()), *sizes
-    )
+    return load_once(make_env(size_of(env)), tuple(paths), tuple(script), trust_source)
 
 
 @cache
-def load_once(
-    paths: tuple[str, ...],
-    script: tuple[str, ...],
-    trust_source: bool,
-    players: int,
-    cards: tuple[int, ...],
-    *sizes: int,
-) -> Pool:
-    colors, hand, hints, lives = sizes
-    game = GameSize(
-        num_players=players,
-        num_colors=colors,
-        cards_per_rank=list(cards),
-        hand_size=hand,
-        max_info_tokens=hints,
-        max_life_tokens=lives,
-    )
+def load_once(env: HanabiEnv, paths: tuple[str, ...], scripts: tuple[str, ...], trust_source: bool) -> Pool:
     if not (entries := find_entries([Path(os.path.expanduser(path)) for path in paths])):
-        raise Refusal("give --partners: checkpoints, folders of runs or partner .py files")
+        raise UserError("give --partners: checkpoints, folders of runs or partner .py files")
     for entry in entries:
-        if entry.meta and (differ := differences(entry.meta["game"], game)):
-            raise Refusal(f"the partner {entry.path} and this run play different games ({differ})")
-    loader = Loader(make_env(game), [Path(path) for path in script], trust_source)
-    return Pool(loader.env, [loader.load(entry) for entry in entries])
+        if entry.meta and (differ := differences(entry.meta["game"], size_of(env))):
+            raise UserError(f"the partner {entry.path} and this run play different games ({differ})")
+    loader = Loader(env, [Path(script) for script in scripts], trust_source)
+    return Pool(env, [loader.load(entry) for entry in entries])

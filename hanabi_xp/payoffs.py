@@ -1,4 +1,4 @@
-"""Read a payoff matrix as people type it or spreadsheets save it. What is ambiguous is refused, with its line."""
+"""Read a payoff matrix in the forms that docs/toys.md names. Any other is refused, with its line."""
 
 import csv
 import json
@@ -10,164 +10,104 @@ import numpy as np
 from hanabi_xp.errors import require
 
 MAX_ACTIONS = 32
-NUMBER = re.compile(r"[+-]?(\.?\d[\d.,]*(e[+-]?\d+)?|nan|inf(inity)?|∞)", re.IGNORECASE)
-SUMMARY = re.compile(r"((grand|row|col|column)[ _])?(totals?|sum|summe|mean|average|avg):?", re.IGNORECASE)
-GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Is 1,000 one or a thousand?
-# Typographic minuses and spaces become plain, and invisible marks go. \udc96 and \udca0 are bytes of Windows' cp1252.
-PLAIN = str.maketrans("\u2212\u2013\udc96\u00a0\u202f\udca0", "---   ", "\u200b\ufeff\x1a")
+NUMBER = re.compile(r"[+-]?(\.?\d[\d.,]*(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+NO_ACTION = re.compile(r"(.*[ _])?(total|sum|summe|mean|average|avg|payoff|reward|value|score)s?:?", re.IGNORECASE)
 
 Rows = dict[int, list[str]]  # the cells of each line, by its number
 
 
-def split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = line.replace("\t", " ").strip()
-    (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in cells]
-
-
-def separator_of(line: str) -> str:
-    """The first that splits the line into cells, with a number among them."""
-    for separator in ";\t, ":
-        cells = split(line, separator)
-        if separator == "," and any(re.fullmatch(r"(.*\s)?[+-]?\d+\s+[+-]?\d+", cell) for cell in cells):
-            continue  # "1,5 2,5" has decimal commas.
-        if len(cells) > 1 and any(NUMBER.fullmatch(cell) for cell in cells):
-            return separator
-    return ","
-
-
 def read_cells(path: Path) -> tuple[Rows, str]:
-    """-> (rows, separator). The last row shows which separator is used."""
-    require(path.stat().st_size < 2**20, f"{path} is too large for a matrix of at most {MAX_ACTIONS} x {MAX_ACTIONS}")
+    """-> (the rows that are not empty, their separator). The last row shows which separator is used."""
+    require(path.stat().st_size < 10**5, f"{path} is too large for a matrix of at most {MAX_ACTIONS} x {MAX_ACTIONS}")
     raw = path.read_bytes()
-    text = raw.decode(json.detect_encoding(raw), "surrogateescape")
+    text = raw.decode(json.detect_encoding(raw), "replace").replace("\N{MINUS SIGN}", "-")
     require("\0" not in text, f"{path} is not a text file: save it as CSV")
-    lines = {}
-    for number, line in enumerate(text.translate(PLAIN).splitlines(), 1):
-        if line.strip(' \t,;"') and not re.match(r"\s*# ", line):
-            lines[number] = line
+    lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"')}
     require(lines, f"{path} holds no payoffs")
-    separator = separator_of(lines[max(lines)])
-    return {number: split(line, separator) for number, line in lines.items()}, separator
+    separator = next((mark for mark in ";,\t" if mark in lines[max(lines)].strip()), " ")
+    rows = {}
+    for number, line in lines.items():
+        if separator == " ":
+            rows[number] = line.split()
+        else:
+            (cells,) = csv.reader([line.rstrip(f"{separator} ")], delimiter=separator)
+            rows[number] = [cell.strip() for cell in cells]
+    return rows, separator
 
 
-def counts_up(cells: list[str]) -> bool:
-    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+def are_words(cells: list[str]) -> bool:
+    return not any(NUMBER.fullmatch(cell) for cell in cells)
 
 
-def words(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell and not NUMBER.fullmatch(cell))
+def counts_from(start: int, cells: list[str]) -> bool:
+    return cells == [str(start + index) for index in range(len(cells))]
 
 
-def is_heading(cells: list[str], below: list[str], last_row: list[str], separator: str) -> bool:
-    """A title or column labels. They have no numbers, or amid spaces at least as many words as numbers."""
-    if words(cells) == len(cells):
-        return True
-    if separator != " " or 2 * words(cells) < len(cells):
-        return False
-    wordier_than_a_row = words(cells) > words(last_row) or words(below) == len(below)
-    return wordier_than_a_row and words(cells[:1]) == 1 and len(cells) != len(last_row)
-
-
-def without_headings(path: Path, rows: Rows, separator: str) -> tuple[Rows, list[str]]:
-    """-> (the other rows, the last heading)"""
-    rows = dict(rows)
+def without_labels(path: Path, rows: Rows) -> Rows:
+    """The cells that should be payoffs. Where numbers might be labels, stop rather than guess."""
     heading: list[str] = []
-    while len(rows) > 1:
-        number, next_number, *_ = rows
-        cells = [cell for cell in rows[number] if cell]
-        below = [cell for cell in rows[next_number] if cell]
-        if not is_heading(cells, below, rows[max(rows)], separator):
+    while len(rows) > 1:  # A title, and the columns' labels
+        (number, top), (_, below), *_ = rows.items()
+        has_corner = not top[0] and (counts_from(0, top[1:]) or counts_from(1, top[1:]))  # as pandas saves
+        if not (are_words(top) or has_corner or (are_words(top[:1]) and are_words(below))):
             break
         heading = rows.pop(number)
-        if len(below) >= len(cells) >= len(below) - words(below) > 1:  # It labels the columns.
-            question = f"is {cells[-1]!r} an action? Remove the column, or rename it"
-            require(not SUMMARY.fullmatch(cells[-1]), f"{path}, line {number}: {question}")
-    return rows, heading
+        if len(top) > 1 and not are_words(below):
+            require(not NO_ACTION.fullmatch(top[-1]), f"{path}, line {number}: is {top[-1]!r} an action? Give a matrix")
 
-
-def without_first_column(rows: Rows) -> Rows:
-    return {number: cells[1:] for number, cells in rows.items()}
-
-
-def strip_labels(path: Path, rows: Rows, separator: str) -> Rows:
-    """Leave the cells that should be payoffs. Where numbers might be labels, stop rather than guess."""
-    rows, heading = without_headings(path, rows, separator)
-    if separator == " " and words(rows[max(rows)]):  # A label of several words is one cell.
-        for number, cells in rows.items():
-            start = next((index for index, cell in enumerate(cells) if NUMBER.fullmatch(cell)), 0)
-            rows[number] = [" ".join(cells[:start]), *cells[start:]]
-    while not any(cells[0] for cells in rows.values()):  # an empty margin
-        rows = without_first_column(rows)
-        heading = heading[1:]
-    for cells in rows.values():
-        while not cells[-1]:
-            cells.pop()
-
-    first = min(rows)
-    where = f"{path}, line {first}"
-    top = rows[first]
+    where = f"{path}, line {min(rows)}"
     left = [cells[0] for cells in rows.values()]
-    words_below = words(left[1:]) == len(left[1:]) and words(left[-1:]) == 1
-    if len(rows) > 1 and not top[0] and counts_up(top[1:]) and (words_below or counts_up(left[1:])):  # as pandas saves
-        del rows[first]
-        return without_first_column(rows)
+    if are_words(left) or (heading[:1] == [""] and len(heading) == len(rows[max(rows)])):
+        require(len(set(left) - {""}) == len(left) or not any(left), f"{where}: row labels repeat: give a matrix")
+        require(not NO_ACTION.fullmatch(left[-1]), f"{path}, line {max(rows)}: is {left[-1]!r} an action? Remove it")
+        rows = {number: cells[1:] for number, cells in rows.items()}
+    elif len(rows[min(rows)]) == len(rows) + 1 and (heading or len(rows) > 2):
+        is_numbered = counts_from(0, left) or counts_from(1, left)
+        require(not is_numbered, f"{where}: is the first column payoffs or labels? Label the rows in words")
 
-    has_corner = len(heading) >= len(top) and not heading[0] and all(heading[1 : len(top)])
-    if has_corner or (words_below and words(left[:1])):
-        require(len(set(left)) == len(left), f"{where}: row labels repeat: separate the cells with commas")
-        question = f"is {left[-1]!r} an action? Remove the row, or rename it"
-        require(not SUMMARY.fullmatch(left[-1]), f"{path}, line {max(rows)}: {question}")
-        rows = without_first_column(rows)
-    elif len(top) == len(rows) + 1 and len(rows) > (1 if heading else 2):
-        require(not counts_up(left), f"{where}: is the first column payoffs or labels? Label the rows in words")
-
-    width = len(rows[first])
-    labels = sum(1 for cell in heading if cell)
-    if separator != " " and heading[:1] == [""]:
-        require(labels <= width, f"{where} has {width} payoffs under {labels} column labels")
-    if labels < 2 and len(rows) - 1 == width > 2:
-        require(not counts_up(rows[first]), f"{where}: is this row payoffs or labels? Label the columns in words")
+    top = rows[min(rows)]
+    if len(heading) < max(len(top), 2) and len(rows) > 2:
+        is_numbered = counts_from(0, top) or (counts_from(1, top) and len(rows) == len(top) + 1)
+        require(not is_numbered, f"{where}: is this row payoffs or labels? Label the columns in words")
     return rows
-
-
-def decimal_mark(cells: list[str], separator: str) -> str:
-    marks = {mark for cell in cells for mark in ".," if mark in cell and not GROUPED.fullmatch(cell)}
-    if "," in marks or (not marks and separator == ";"):
-        return ","
-    return "."
 
 
 def read_number(cell: str, mark: str, where: str) -> float:
     require(NUMBER.fullmatch(cell), f"{where}: {cell[:40]!r} is not a number")
-    is_plain = re.findall("[.,]", cell) in ([], [mark])
-    require(is_plain, f"{where}: {cell} is ambiguous: use one decimal mark throughout, and no thousands separator")
-    value = float(cell.replace(",", ".").replace("∞", "inf"))
+    way_out = "write decimals with a point, or with a comma between semicolons, and no thousands separator"
+    require(re.findall("[.,]", cell) in ([], [mark]), f"{where}: {cell} is ambiguous: {way_out}")
+    value = float(cell.replace(",", "."))
     require(abs(value) < 1e15, f"{where}: {cell} is not a finite number below 1e15")
     return value
 
 
 def read_payoffs(path: Path) -> np.ndarray:
     rows, separator = read_cells(path)
-    rows = strip_labels(path, rows, separator)
+    has_named_rows = rows[max(rows)][0][:1].isalpha()
+    rows = without_labels(path, rows)
     first = min(rows)
     width = len(rows[first])
     every = [cell for cells in rows.values() for cell in cells]
-    mark = decimal_mark(every, separator)
+    has_points = any("." in cell and not re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", cell) for cell in every)
+    mark = "," if separator == ";" and (not has_points or "," in "".join(every)) else "."
     payoffs: list[list[float]] = []
     for number, cells in rows.items():
         where = f"{path}, line {number}"
-        too_many = len(payoffs) == MAX_ACTIONS or len(cells) > MAX_ACTIONS
-        require(not too_many, f"{where}: more than {MAX_ACTIONS} actions for a player")
+        has_room = len(payoffs) < MAX_ACTIONS and len(cells) <= MAX_ACTIONS
+        require(has_room, f"{where}: more than {MAX_ACTIONS} actions for a player")
         payoffs.append([read_number(cell, mark, where) for cell in cells])
         require(len(cells) == width > 0, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
 
+    where = f"{path}, line {first}"
     # If both players' halves hold the same numbers, as in a common-payoff or symmetric game, they may well be pairs.
-    before_commas = sorted(cell.partition(",")[0] for cell in every)
-    after_commas = sorted(cell.partition(",")[2] for cell in every)
-    question = f"is {every[0]} a pair? Give one number a cell, with a point"
-    require(before_commas != after_commas, f"{path}, line {first}: {question}")
+    before, _, after = map(sorted, zip(*(cell.partition(",") for cell in every), strict=True))
+    require(before != after, f"{where}: is {every[0]} a pair? Give one number a cell, with a point")
+    if width in (3, 4) and not has_named_rows:
+        pairs = {(row[0], row[1]) for row in payoffs}
+        firsts, seconds = (len(set(actions)) for actions in zip(*pairs, strict=True))
+        is_a_list = min(firsts, seconds) > 1 and len(pairs) == len(payoffs) == firsts * seconds
+        question = "is there a row for each pair of actions? Give a matrix, and label its rows in words"
+        require(not is_a_list, f"{where}: {question}")
     starts = [number for number in rows if number - 1 not in rows and number + 1 in rows]
     require(len(starts) < 2, f"{path}, line {max(starts, default=0)}: is this a second matrix? Give one, with no gap")
     return np.array(payoffs)

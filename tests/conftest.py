@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -10,7 +11,7 @@ import pytest
 
 import ippo_ff
 import xp_eval
-from hanabi_xp.evaluation.policy import make_env
+import xp_inspect
 from hanabi_xp.sweep.slurm import SIGNALS
 from tests.helpers import LEARNERS, TINY, load
 
@@ -40,16 +41,17 @@ def children_start_their_own_wandb():
 
 
 @pytest.fixture(autouse=True)
-def slow_tests_unload_their_programs(request):
+def unload_programs():
     """Together they would pass Linux's limit of 65,530 memory maps a process, and XLA then aborts."""
     yield
-    if request.node.get_closest_marker("slow"):
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
-    """One compilation cache for all the tests' processes, and in this one a single env for each game."""
+    """One compilation cache for all the tests' processes."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared / "jax"))
@@ -58,8 +60,6 @@ def shared_compilations(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
-        for learner in LEARNERS:
-            patch.setattr(load(learner)[0], "make_env", lambda args: make_env({k: vars(args)[k] for k in ippo_ff.GAME}))
         yield
 
 
@@ -128,5 +128,17 @@ def evaluate(run, tmp_path):
     def call(*flags, out="out"):
         outcome = run(xp_eval, "--num-games", 50, "--batch-size", 50, "--out", tmp_path / out, *flags)
         return outcome or json.loads((tmp_path / out / "results.json").read_text())
+
+    return call
+
+
+@pytest.fixture
+def inspect(run, tmp_path):
+    """-> the command's JSON, or the refusal."""
+
+    def call(command, *flags):
+        outcome = run(xp_inspect, command, "--num-games", 50, "--out", tmp_path / "out", *flags)
+        name = "games" if command == "export" else command
+        return outcome or json.loads((tmp_path / "out" / f"{name}.json").read_text())
 
     return call

@@ -1,6 +1,9 @@
 """load_agent, in OpenSpiel's Hanabi and in JaxMARL's."""
 
+import pickle
 import re
+import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -50,7 +53,7 @@ def assert_same_moves_in_both_engines(path, count):
 
 @pytest.mark.parametrize("players", [2, *slow(3, 4, 5)])
 def test_an_agent_makes_the_evaluators_moves_in_openspiel_and_in_jaxmarl(players):
-    assert assert_same_moves_in_both_engines(ROOT / "policies" / f"{players}p" / "seed5.safetensors", 5).mean() > 15
+    assert assert_same_moves_in_both_engines(min(ROOT.glob(f"policies/cards/{players}p/*")), 5).mean() > 20
 
 
 def test_so_does_an_agent_with_a_memory(trained):
@@ -58,8 +61,8 @@ def test_so_does_an_agent_with_a_memory(trained):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("folder", "least"), [("lstm", 20), ("cards/2p", 23)])
-def test_a_shipped_partner_with_a_memory_plays_well_in_both_engines(folder, least):
+@pytest.mark.parametrize(("folder", "least"), [("lstm", 20), ("2p", 22)])
+def test_a_shipped_partner_plays_well_in_both_engines(folder, least):
     assert assert_same_moves_in_both_engines(ROOT / "policies" / folder / "seed5.safetensors", 20).mean() > least
 
 
@@ -122,3 +125,80 @@ def test_a_memory_notices_a_missed_turn_and_a_bot_hears_that_its_game_is_over(op
         agent.act(opening.observation_tensor(0), [])
     agent.reset()
     assert (tmp_path / "stateful.log").read_text() == "[2, 0]\n"
+
+
+CARDS = ROOT / "policies" / "cards" / "pool" / "seed5.safetensors"
+
+
+def turns_of(seed, **options):
+    """A game in OpenSpiel in which nobody plays a card -> each turn's (observations, legal moves), by seat."""
+    rng = np.random.default_rng(seed)
+    state = pyspiel.load_game("hanabi", {"players": 2} | options).new_initial_state()
+    turns = []
+    while not state.is_terminal():
+        if not state.is_chance_node():
+            turns.append([(state.observation_tensor(seat), state.legal_actions(seat)) for seat in range(2)])
+        state.apply_action(
+            rng.choice([move for move in state.legal_actions() if state.is_chance_node() or move // 5 != 1])
+        )
+    return turns
+
+
+def test_another_seats_view_is_refused():
+    agent = hanabi_xp.load_agent(BOT, "hle")
+    (first_seats_view, _), (_, own_moves) = turns_of(0)[1]
+    with pytest.raises(hanabi_xp.UserError, match="another seat's"):
+        agent.act(first_seats_view, own_moves)
+    (_, own_moves), (second_seats_view, _) = turns_of(0)[0]
+    with pytest.raises(hanabi_xp.UserError, match="another seat's"):
+        agent.act(second_seats_view, own_moves)
+
+
+@pytest.mark.parametrize("engine", ["hle", "jaxmarl"])
+def test_beliefs_that_were_cast_to_integers_are_refused(engine):
+    agent = hanabi_xp.load_agent(BOT, engine)
+    obs, _ = agent.env.reset(jax.random.PRNGKey(0))
+    with pytest.raises(hanabi_xp.UserError, match="cast to integers"):
+        agent.act(np.array(obs["agent_0"], int), [5])
+
+
+def test_a_view_that_shows_a_seats_own_cards_is_refused():
+    agent = hanabi_xp.load_agent(BOT, "hle")
+    for turn in turns_of(0, observation_type="seer")[:2]:
+        with pytest.raises(hanabi_xp.UserError, match="seer"):
+            agent.act(*turn[0])
+
+
+def test_a_skipped_round_is_refused_wherever_it_falls():
+    agent = hanabi_xp.load_agent(CARDS, "hle")
+    turns = turns_of(1)
+    for now, later in zip(turns, turns[3:], strict=False):
+        agent.act(*now[0])
+        with pytest.raises(hanabi_xp.UserError, match="missed a turn"):
+            agent.act(*later[0])
+    assert len(turns) > 60
+
+
+@pytest.mark.parametrize("path", [CARDS, BOT])
+def test_an_agent_survives_pickle_in_the_middle_of_a_game(tmp_path, path):
+    copy = Path(shutil.copy(path, tmp_path))
+    agent = hanabi_xp.load_agent(copy, "hle")
+    turns = turns_of(2)
+    for turn in turns[:20]:
+        agent.act(*turn[0])
+    pickled = pickle.dumps(agent)
+    if path == CARDS:
+        copy.unlink()  # The pickle has the weights.
+    twin = pickle.loads(pickled)
+    assert [twin.act(*turn[0]) for turn in turns[20:]] == [agent.act(*turn[0]) for turn in turns[20:]]
+
+
+@pytest.mark.slow
+def test_the_manuals_loop_for_pettingzoo_plays_every_game_to_its_end():
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "engines.md").read_text(), re.S)[2]
+    exec(code, names := {})
+    scores = []
+    for seed in range(40):
+        scores.append(names["play"](seed))
+        assert names["env"].unwrapped.hanabi_env.game_state.is_terminal()
+    assert np.mean(scores) > 23.5

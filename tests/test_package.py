@@ -1,8 +1,13 @@
 """The Python interface, and the direction of imports."""
 
+import graphlib
 import inspect
 import json
+import re
+import shutil
+import subprocess
 import sys
+from collections import Counter
 from dataclasses import MISSING, fields
 
 import numpy as np
@@ -11,7 +16,7 @@ import pytest
 import hanabi_xp
 import reinforce_toys
 import xp_eval
-from hanabi_xp.source import imported_names
+from hanabi_xp.evaluation.source import imported_names
 from tests.helpers import BOT, DATA, ROOT, assert_refusal, contents, read
 
 MINI = ROOT / "policies" / "ff_ent0.1"
@@ -121,7 +126,7 @@ def test_a_loaded_policy_answers_its_probe(trained):
         (lambda: hanabi_xp.cross_play(BOT, track=True), "needs `out`"),
         (lambda: hanabi_xp.load_policy(MINI), "4 policies"),
         (lambda: hanabi_xp.load_results(MINI), "No such file"),
-        (lambda: hanabi_xp.load_results(DATA / "format1" / "interface.json"), "not a whole"),
+        (lambda: hanabi_xp.load_results(DATA / "format1" / "ff.safetensors"), "not a whole"),
         (lambda: hanabi_xp.load_results(DATA / "format1").save(BOT), "rule_bot.py"),
         (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), "pie"), "choose from"),
         (lambda: hanabi_xp.plot(hanabi_xp.load_results(DATA / "format1"), ["matrix"]), "choose from"),
@@ -137,15 +142,41 @@ def test_a_mistake_is_an_ordinary_exception(mistake, words):
     assert caught.type is hanabi_xp.UserError
 
 
-def test_imports_run_one_way():
-    layers = dict(errors=0, checkpoint=1, source=2, training=2, payoffs=2, evaluation=3, report=4)
-    layers |= dict(analysis=5, sweep=5, partners=5, agent=5, interface=6, __init__=7)
-    scripts = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
-    for path in (ROOT / "hanabi_xp").rglob("*.py"):
-        if "sys.modules[__name__] =" in path.read_text(encoding="utf-8"):  # only a released name of another module
-            continue
-        part = path.relative_to(ROOT / "hanabi_xp").parts[0].removesuffix(".py")
-        for top, *rest in (name.split(".") for name in imported_names(path.read_bytes())):
-            assert top not in scripts, path
-            if top == "hanabi_xp" and rest and rest[0] != part:
-                assert layers[rest[0]] < layers[part], (path, rest)
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("hanabi_xp/**/*.py")}
+
+
+def test_imports_run_one_way_and_in_no_circle():
+    layers = "errors checkpoint game upgrade payoffs training evaluation report games analysis sweep".split()
+    layers += ["partners", "agent", "interface", "__init__"]
+    scripts = {path.stem for path in ROOT.glob("*.py")}
+    imports = {}
+    for name, path in MODULES.items():
+        imported = set(imported_names(path.read_bytes()))
+        imports[name] = imported & MODULES.keys()
+        assert not imported & scripts, name
+        for other in imports[name]:
+            is_stored_sources = (name, other) == ("hanabi_xp.upgrade", "hanabi_xp.partners")  # only when one asks
+            assert is_stored_sources or layers.index(other.split(".")[1]) <= layers.index(name.split(".")[1]), name
+    imports["hanabi_xp.upgrade"].remove("hanabi_xp.partners")
+    imports["hanabi_xp.__init__"] = set()
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_no_class_name_means_two_things():
+    names = [name for path in MODULES.values() for name in re.findall(r"(?m)^class (\w+)", path.read_text())]
+    assert len(names) > 40 and [name for name, count in Counter(names).items() if count > 1] == []
+
+
+def test_policies_load_where_there_are_only_the_signals_of_windows():
+    code = "import signal, jax, wandb; del signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU"
+    code += f"; import hanabi_xp, xp_eval; hanabi_xp.load_agent({str(MINI / 'seed1')!r}, 'hle')"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_make_names_the_python_that_it_needs(tmp_path):
+    for name in ("Makefile", "requirements.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 10)")
+    command = ["make", "install", f"PYTHON=PYTHONPATH={tmp_path} {sys.executable}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "Python 3.11 or later" in done.stderr and not (tmp_path / ".venv").exists()

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import hanabi_xp
-from benchmarks import ship
 from hanabi_xp.checkpoint import read_meta
+from hanabi_xp.upgrade import completed
+from policies import ship
 from tests.helpers import BOT, ROOT
 
-RUNS = ROOT / "policies" / "lstm_ent0.05"
+RUNS = ROOT / "policies" / "ff_ent0.01"
 
 
 def test_a_rounded_policy_loads_with_nearly_the_same_weights_and_compresses(tmp_path):
@@ -20,7 +21,7 @@ def test_a_rounded_policy_loads_with_nearly_the_same_weights_and_compresses(tmp_
     weights = [jax.tree.leaves(hanabi_xp.load_policy(path).params) for path in (before, after)]
     for exact, rounded in zip(*weights, strict=True):
         np.testing.assert_allclose(rounded, exact, rtol=2**-8)
-    assert read_meta(after) == read_meta(before) | {"rounded_to": "bfloat16"}
+    assert read_meta(after) == completed(read_meta(before)) | {"rounded_to": "bfloat16"}
     assert len(zlib.compress(after.read_bytes())) < 0.6 * len(zlib.compress(before.read_bytes()))
 
 
@@ -34,6 +35,6 @@ def test_a_rounded_policy_loads_with_nearly_the_same_weights_and_compresses(tmp_
 )
 def test_a_refusal_writes_nothing(tmp_path, runs, words):
     (tmp_path / "seed3.safetensors").write_text("mine")
-    with pytest.raises(SystemExit, match=words):
+    with pytest.raises(hanabi_xp.UserError, match=words):
         ship.main(runs, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import reinforce_toys as toys
+from hanabi_xp import UserError
 from tests.helpers import ROOT, assert_refusal, slow, wandb_history, wandb_records
 
 ABOUT = pytest.approx
@@ -119,10 +120,10 @@ FORMS = [
     "\ufeff2.5\t\u22122\t1\r\n\r\n0\t3\t1e3\r\n",
     "  2.5  -2  1\n  0  3  1000\n",
     "2,5;-2;1\n;;\n0;3;1000\n",
-    "2,5 -2 1\n0 3 1000,0",
-    '"2,5",-2,1\n0,3,1000\n',
+    '"2.5",-2,1\n0,3,1000\n',
+    "a,b,c\n2.5,-2,1\n0,3,1000\n",
     "My game, version 2\n,a,b,c\nup,2.5,-2,1\ndown,0,3,1000\n",
-    "Game 1\na b c\ngo up 2.5 -2 1\ndown 0 3 1000\n",
+    "Game 1\na b c\nup 2.5 -2 1\ndown 0 3 1000\n",
     "Titel;;;\nA\\B;a;b;c\nx;2,5;-2;1;\ny;0;3;1000;\n",
     ",0,1,2\n0,2.5,-2,1\n1,0,3,1000\n",
     "2.5\t-2\t1\n0\t3\t1000".encode("utf-16"),
@@ -139,10 +140,11 @@ def test_payoffs_are_read_as_people_save_them(tmp_path, text):
     assert read(tmp_path, text) == [[2.5, -2, 1], [0, 3, 1000]]
 
 
-def test_decimal_commas_in_every_cell_and_a_windows_minus_are_read(tmp_path):
-    assert read(tmp_path, "1,5 2,5\n0,5 1,5") == [[1.5, 2.5], [0.5, 1.5]]
-    assert read(tmp_path, "up -2 1\ndown 1 2,5") == [[-2, 1], [1, 2.5]]
-    assert read(tmp_path, "é;–1;2\nè;3;4".encode("cp1252")) == [[-1, 2], [3, 4]]
+def test_matrices_that_only_look_like_something_else_are_read(tmp_path):
+    assert read(tmp_path, "1,5;2,5\n0,5;1,5") == [[1.5, 2.5], [0.5, 1.5]]
+    assert read(tmp_path, "0,1\n1,0") == [[0, 1], [1, 0]]
+    assert read(tmp_path, "1,2,3\n4,5,6\n7,8,9")[0] == [1, 2, 3]
+    assert len(read(tmp_path, "a,0,0,3\nb,0,1,0\nc,1,0,0\nd,1,1,2")) == 4
 
 
 def test_the_example_payoffs_are_read():
@@ -171,15 +173,22 @@ def test_the_example_payoffs_are_read():
         ("Game\na b Sum\nx 1 2 3\ny 3 4 7", 2),
         ("a,1,2\nb,3,4\nGrand total,4,6", 3),
         ("1,2\n3,4\n\n5,6\n7,8", 4),
-        ("1 2\n3 4\n# game 2\n5 6\n7 8", 4),
+        ("1 2\n3 4\n# game 2\n5 6\n7 8", 3),
+        ("0,1\n3,0\n0,2\n", 1),  # pandas, with no index
+        ("0,1,2\n3,0,1\n0,2,1\n", 1),
+        ("0,0,3\n0,1,0\n1,0,0\n1,1,2\n", 1),  # a row for each pair of actions
+        ("a,b,r\n1,1,3\n1,2,0\n2,1,0\n2,2,2\n", 2),
+        (",a,b,r\n0,0,0,3\n1,0,1,0\n2,1,0,0\n3,1,1,2\n", 2),
+        ("row,column,payoff\n0,0,3\n1,1,2\n", 1),
+        ("up,0,3\nup,1,0\ndown,0,0\ndown,1,2\n", 1),
+        ("1,5 2,5\n0,5 1,5", 1),
         ("1,1\n" * 33, 33),
         ("1," * 33, 1),
     ],
 )
 def test_a_bad_payoff_file_is_refused_by_line(tmp_path, text, line):
-    with pytest.raises(SystemExit) as refusal:
+    with pytest.raises(UserError, match=rf"game.txt, line {line}\b"):
         read(tmp_path, text)
-    assert_refusal(refusal.value.code, f"game.txt, line {line}")
 
 
 @pytest.mark.parametrize(

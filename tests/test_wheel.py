@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from tests.helpers import DATA, ROOT, TINY
+from tests.helpers import ROOT, TINY
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +46,7 @@ def test_it_plays_the_shipped_agents_by_name(installed, tmp_path, name, least):
     assert group["sp"]["n"] == 4 and group["xp"]["mean"] > least
 
 
-def test_it_has_every_released_module_and_command(installed, tmp_path):
-    released = json.loads((DATA / "format1" / "interface.json").read_text())
-    code = f"import {', '.join(released)}; from importlib.metadata import distribution"
-    code += "; print(*(command.value for command in distribution('hanabi-xp').entry_points))"
-    commands = installed(tmp_path, "python", "-c", code).split()
-    assert "ppo_cards:main" in commands and "--token-size" in installed(tmp_path, "ppo_cards", "--help")
-    assert {f"{name}:main" for name in released if released[name]["flags"]} <= set(commands)
+def test_each_script_is_a_command(installed, tmp_path):
+    code = "from importlib.metadata import distribution"
+    code += "; print(*(command.name for command in distribution('hanabi-xp').entry_points if command.load()))"
+    assert set(installed(tmp_path, "python", "-c", code).split()) == {path.stem for path in ROOT.glob("*.py")}

@@ -1,25 +1,21 @@
 """How well policies predict recorded games."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hanabi_xp.analysis.replay import Game
 from hanabi_xp.evaluation.play import Players, advance, batches, greedy, open_table, require_numbers
-from hanabi_xp.evaluation.policy import Policy
+from hanabi_xp.evaluation.policy import LoadedPolicy
+from hanabi_xp.game import HanabiEnv
+from hanabi_xp.games.record import Game
 
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
-
-class Agreement(TypedDict):
+class Prediction(TypedDict):
     accuracy: float
     cross_entropy: float | None  # None if a recorded move had no chance at all
 
@@ -35,8 +31,8 @@ def judge(logits: Array, legal: Array, action: Array, counted: Array) -> Array:
 
 
 def measure(
-    env: HanabiEnv, policies: Sequence[Policy], games: Sequence[Game], batch_size: int | None
-) -> list[Agreement]:
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], batch_size: int | None
+) -> list[Prediction]:
     """For each policy, and last for a uniform choice among the legal moves. Every seat watches the whole game."""
     totals = np.zeros((len(policies) + 1, 2))
     cards = np.eye(env.num_colors * env.num_ranks, dtype=np.float32).reshape(-1, env.num_colors, env.num_ranks)
@@ -58,4 +54,4 @@ def measure(
         for team in teams:
             team.finish(table)
     means = (totals / sum(len(game.actions) for game in games)).tolist()
-    return [Agreement(accuracy=hits, cross_entropy=nats if math.isfinite(nats) else None) for hits, nats in means]
+    return [Prediction(accuracy=hits, cross_entropy=nats if math.isfinite(nats) else None) for hits, nats in means]

@@ -1,16 +1,12 @@
 """Where two policies part: what each kind of hint meant to its giver, and what the partner did with it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
-from hanabi_xp.analysis.board import Board, decode, hint_name
-from hanabi_xp.analysis.replay import Game
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.game import HanabiEnv
+from hanabi_xp.games.board import Board, decode, hint_name
+from hanabi_xp.games.record import Game
 
 RARE = 0.05  # A misreading that happens less often than this in a game is left out of the text.
 MOST = 3  # misreadings in the text

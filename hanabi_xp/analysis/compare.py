@@ -1,29 +1,22 @@
 """How often two policies would play differently in the same situations, beside what they lose together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
-import matplotlib
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
 from hanabi_xp.analysis import clashes
-from hanabi_xp.analysis.replay import Recorder, final_board
 from hanabi_xp.evaluation.lineup import progress
-from hanabi_xp.evaluation.play import Players, Rules, Table, batches, greedy, play_batch, require_numbers
-from hanabi_xp.evaluation.policy import Policy
+from hanabi_xp.evaluation.play import Players, Position, Rules, batches, greedy, play_batch, require_numbers
+from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.evaluation.schema import Seats
-from hanabi_xp.report.style import STYLE, save
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.game import HanabiEnv
+from hanabi_xp.games.record import Recorder, final_board
 
 
 class Pair(TypedDict):
@@ -53,13 +46,15 @@ def twins_move(logits: Array, legal: Array, action: Array) -> Array:
     return (greedy(logits, legal) * (1 + jax.nn.one_hot(action, legal.shape[-1]))).argmax(-1)
 
 
-def follow(env: HanabiEnv, policies: Sequence[Policy], leader: int, rules: Rules, games: np.ndarray) -> np.ndarray:
+def follow(
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], leader: int, rules: Rules, games: np.ndarray
+) -> np.ndarray:
     """All follow one policy's self-play -> [policies, (in plays, in any move, turns, the leader's points)]."""
     shadows = [Players([policy] * env.num_agents, games) for policy in policies]
     sums = []
     is_play = np.arange(env.num_moves) // env.hand_size == 1
 
-    def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
+    def compare(turn: int, table: Position, logits: Array, action: Array) -> None:
         others = [team.see(turn, table) for team in shadows]
         sums.append(np.array(differences(logits, others, table.legal[0], table.alive, is_play), float))
         for policy, nans in zip(policies, sums[-1][:, 3], strict=True):
@@ -75,14 +70,14 @@ class Meeting(NamedTuple):
     replies: list[tuple[int, str, clashes.Reply]]
 
 
-def meet(env: HanabiEnv, policies: Sequence[Policy], pair: Seats, rules: Rules, games: np.ndarray) -> Meeting:
+def meet(env: HanabiEnv, policies: Sequence[LoadedPolicy], pair: Seats, rules: Rules, games: np.ndarray) -> Meeting:
     """The two sit alternately, and behind each seat is a twin of the other."""
     seats = [pair[seat % 2] for seat in range(env.num_agents)]
     twins = Players([policies[pair[1 - seat % 2]] for seat in range(env.num_agents)], games)
     recorder = Recorder(env, games)
     moves = []
 
-    def watch(turn: int, table: Table, logits: Array, action: Array) -> None:
+    def watch(turn: int, table: Position, logits: Array, action: Array) -> None:
         recorder.note(turn, table, None, action)
         moves.append(np.array(twins_move(twins.see(turn, table), table.legal[0], action)))
 
@@ -93,7 +88,7 @@ def meet(env: HanabiEnv, policies: Sequence[Policy], pair: Seats, rules: Rules, 
     return Meeting(int(table.score.sum()), lives, found)
 
 
-def measure(env: HanabiEnv, policies: Sequence[Policy], rules: Rules, batch_size: int | None) -> list[Pair]:
+def measure(env: HanabiEnv, policies: Sequence[LoadedPolicy], rules: Rules, batch_size: int | None) -> list[Pair]:
     """A pair is compared on its own two self-plays, so its row does not depend on the company."""
     count = rules.num_games
     parts = list(batches(rules.num_games, batch_size))
@@ -140,14 +135,13 @@ def in_words(pair: Pair, names: Sequence[str]) -> str:
     return "\n".join([*lines, "", *clashes.in_words(pair["hints"], letters), ""])
 
 
-def draw(path: Path, pairs: Sequence[Pair]) -> None:
-    with matplotlib.rc_context(STYLE):
-        figure = Figure((5, 3.6), layout="constrained")
-        r = correlation(pairs)
-        axes = figure.subplots()
-        percents = [100 * pair["disagreement"] for pair in pairs]
-        axes.plot(percents, [pair["gap"] for pair in pairs], "o", fillstyle="none")
-        axes.set(xlabel="turns on which the two would play differently, %", ylabel="the pair's SP - XP")
-        axes.set_title(f"pairs: {len(pairs)}" + (f", correlation {r:.2f}" if r is not None else ""))
-        axes.grid(alpha=0.3)
-        save(figure, path)
+def draw(pairs: Sequence[Pair]) -> Figure:
+    figure = Figure((5, 3.6), layout="constrained")
+    r = correlation(pairs)
+    axes = figure.subplots()
+    percents = [100 * pair["disagreement"] for pair in pairs]
+    axes.plot(percents, [pair["gap"] for pair in pairs], "o", fillstyle="none")
+    axes.set(xlabel="turns on which the two would play differently, %", ylabel="the pair's SP - XP")
+    axes.set_title(f"pairs: {len(pairs)}" + (f", correlation {r:.2f}" if r is not None else ""))
+    axes.grid(alpha=0.3)
+    return figure

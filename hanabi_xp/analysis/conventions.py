@@ -1,25 +1,17 @@
 """What the next player does after each move, in self-play."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from hanabi_xp.analysis.board import decode, hint_name
-from hanabi_xp.evaluation.play import Rules, Table, batches, play_batch
-from hanabi_xp.evaluation.policy import Policy
-from hanabi_xp.report.style import STYLE, save
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.evaluation.play import Position, Rules, batches, play_batch
+from hanabi_xp.evaluation.policy import LoadedPolicy
+from hanabi_xp.game import HanabiEnv
+from hanabi_xp.games.board import decode, hint_name
 
 
 def move_names(env: HanabiEnv) -> list[str]:
@@ -37,12 +29,12 @@ def move_names(env: HanabiEnv) -> list[str]:
     return names
 
 
-def count_replies(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None = None) -> np.ndarray:
+def count_replies(env: HanabiEnv, policy: LoadedPolicy, rules: Rules, batch_size: int | None = None) -> np.ndarray:
     """[last move, next move]"""
     counts = np.zeros((env.num_moves - 1,) * 2, int)
     actions = {}
 
-    def count(turn: int, table: Table, logits: Array, action: Array) -> None:
+    def count(turn: int, table: Position, logits: Array, action: Array) -> None:
         actions[turn] = np.array(action)
         alive = np.array(table.alive)
         if turn:
@@ -53,23 +45,22 @@ def count_replies(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int 
     return counts
 
 
-def draw(path: Path, titles: Sequence[str], moves: Sequence[str], counts: Sequence[np.ndarray]) -> None:
+def draw(titles: Sequence[str], moves: Sequence[str], counts: Sequence[np.ndarray]) -> Figure:
     columns = min(len(titles), 4)
     side = max(3.2, 0.17 * len(moves))
     rows = math.ceil(len(titles) / columns)
-    with matplotlib.rc_context(STYLE):
-        figure = Figure((columns * (side + 0.5) + 2, rows * (side + 0.5) + 1), layout="constrained")
-        for index, (title, table) in enumerate(zip(titles, counts, strict=True)):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            totals = table.sum(1, keepdims=True)
-            image = axes.imshow(table / np.where(totals, totals, np.nan), vmin=0, vmax=1, cmap="Blues")
-            axes.set(title=textwrap.fill(title, 40), facecolor="0.85")
-            axes.set_xticks(range(len(moves)), moves if index + columns >= len(titles) else [], rotation=90)
-            axes.set_yticks(range(len(moves)), [] if index % columns else moves)
-            # A row that is seldom seen says little, so each shows its share of the turns.
-            shares = [f"{share:.0%}" for share in totals[:, 0] / max(totals.sum(), 1)]
-            axes.secondary_yaxis("right").set_yticks(range(len(moves)), shares, size=7, color="0.4")
-        figure.supxlabel("the next player's move")
-        figure.supylabel("the last move (right: how often)")
-        figure.colorbar(image, ax=figure.axes, shrink=0.6, aspect=30, label="share of the row")
-        save(figure, path)
+    figure = Figure((columns * (side + 0.5) + 2, rows * (side + 0.5) + 1), layout="constrained")
+    for index, (title, table) in enumerate(zip(titles, counts, strict=True)):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        totals = table.sum(1, keepdims=True)
+        image = axes.imshow(table / np.where(totals, totals, np.nan), vmin=0, vmax=1, cmap="Blues")
+        axes.set(title=textwrap.fill(title, 40), facecolor="0.85")
+        axes.set_xticks(range(len(moves)), moves if index + columns >= len(titles) else [], rotation=90)
+        axes.set_yticks(range(len(moves)), [] if index % columns else moves)
+        # A row that is seldom seen says little, so each shows its share of the turns.
+        shares = [f"{share:.0%}" for share in totals[:, 0] / max(totals.sum(), 1)]
+        axes.secondary_yaxis("right").set_yticks(range(len(moves)), shares, size=7, color="0.4")
+    figure.supxlabel("the next player's move")
+    figure.supylabel("the last move (right: how often)")
+    figure.colorbar(image, ax=figure.axes, shrink=0.6, aspect=30, label="share of the row")
+    return figure

@@ -1,13 +1,13 @@
-"""The commands of xp_inspect, with their flags."""
+"""The flags of the commands of xp_inspect that measure policies."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from hanabi_xp.evaluation.options import Games
+from hanabi_xp.evaluation.flags import PlayFlags
 
 
 @dataclass
-class Compare(Games):
+class Compare(PlayFlags):
     """How often each two policies would play differently, what that costs them, and which hints they misread."""
 
     num_games: int = 200
@@ -17,7 +17,7 @@ class Compare(Games):
 
 
 @dataclass
-class Symmetry(Games):
+class Symmetry(PlayFlags):
     """The points that each policy loses with a copy of itself whose colours are relabelled. It needs only one seed."""
 
     num_games: int = 1000
@@ -29,7 +29,7 @@ class Symmetry(Games):
 
 
 @dataclass
-class Conventions(Games):
+class Conventions(PlayFlags):
     """A heatmap for each policy of the next player's move, given the last move."""
 
     num_games: int = 1000
@@ -39,21 +39,7 @@ class Conventions(Games):
 
 
 @dataclass
-class Export(Games):
-    """Games for hanab.live's viewer, and as text. The policies sit in order; one alone plays with itself."""
-
-    num_games: int = 10
-    """games to write"""
-    out: Path = Path("results/games")
-    """the folder for the games and games.json"""
-    worst_of: int | None = None
-    """play this many games, and write the worst of them, worst first"""
-    text: bool = False
-    """write only the transcripts, which any variant of the game has"""
-
-
-@dataclass
-class Agreement(Games):
+class Agreement(PlayFlags):
     """How well each policy predicts the moves of recorded games."""
 
     num_games: int = 1_000_000
@@ -64,15 +50,3 @@ class Agreement(Games):
     """hanab.live's .json files, AH2AC2's .safetensors, or folders of them"""
     skip_unplayable: bool = False
     """pass over the games that cannot be played, and count them by reason"""
-
-
-@dataclass
-class Play(Games):
-    """Play in the terminal with a policy, or with one for each other seat. Every game in --out has a new deal."""
-
-    num_games: int = 1
-    """games to play"""
-    out: Path = Path("results/play")
-    """the folder for the games"""
-    seat: int = 0
-    """yours; seat 0 moves first"""

@@ -1,31 +1,23 @@
 """What a policy loses, and how differently it plays, when the colours have other names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-import matplotlib
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from hanabi_xp.analysis.colors import relabelling
-from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.play import TIE as TIE
-from hanabi_xp.evaluation.play import Players, Rules, Table, batches, greedy, play_batch
-from hanabi_xp.evaluation.policy import Policy, Tree
+from hanabi_xp.errors import UserError
+from hanabi_xp.evaluation.play import Players, Position, Rules, batches, greedy, play_batch
+from hanabi_xp.evaluation.policy import LoadedPolicy, Tree
 from hanabi_xp.evaluation.schema import Group, reading
-from hanabi_xp.report.style import STYLE, add_legend, save
-from hanabi_xp.report.tables import Row, name_without
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.game import HanabiEnv, relabelling
+from hanabi_xp.report.formats import Row
+from hanabi_xp.report.style import add_legend, ink, marker
 
 
 @jax.jit
@@ -41,7 +33,7 @@ def distances(logits: Array, other: Array, moves: Array, legal: Array, alive: Ar
     return jnp.append((abs(probs[:, 0] - probs[:, 1]).sum(-1) / 2).sum(-1, where=alive), alive.sum())
 
 
-def in_other_colors(policy: Policy, features: Array, moves: Array) -> Policy:
+def in_other_colors(policy: LoadedPolicy, features: Array, moves: Array) -> LoadedPolicy:
     """For one batch of games, with a relabelling for each."""
     back = moves.argsort(-1)
 
@@ -52,7 +44,7 @@ def in_other_colors(policy: Policy, features: Array, moves: Array) -> Policy:
     return replace(policy, apply=apply)
 
 
-def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None = None) -> dict[str, float]:
+def measure(env: HanabiEnv, policy: LoadedPolicy, rules: Rules, batch_size: int | None = None) -> dict[str, float]:
     """Self-play, with a second copy of every seat following it under other colours; then the same deals with every
     seat but the first in other colours."""
     others = [relabelling(env, order) for order in permutations(range(env.num_colors))][1:]  # not the identity
@@ -68,7 +60,7 @@ def measure(env: HanabiEnv, policy: Policy, rules: Rules, batch_size: int | None
         shadows = Players(seats, games)
         sums = []
 
-        def compare(turn: int, table: Table, logits: Array, action: Array) -> None:
+        def compare(turn: int, table: Position, logits: Array, action: Array) -> None:
             other = shadows.think(turn, relabelled(table.obs, features), relabelled(table.legal, moves), table.alive)
             sums.append(np.asarray(distances(logits, other, moves, table.legal[0], table.alive), float))
 
@@ -102,37 +94,28 @@ def seed_gaps(path: Path, policies: Sequence[Path]) -> list[float | None]:
                 xp = [seating["mean"] for seating in own if len(set(seating["seats"])) == len(seating["seats"])]
                 gaps[Path(results["policies"][index]["path"]).resolve()] = sp - float(np.mean(xp)) if xp else None
     if missing := [policy for policy in policies if policy.resolve() not in gaps]:
-        raise Refusal(f"--results {path} does not hold {missing[0]}: evaluate the same PATHs, from this folder")
+        raise UserError(f"--results {path} does not hold {missing[0]}: evaluate the same PATHs, from this folder")
     return [gaps[policy.resolve()] for policy in policies]
 
 
-def draw(path: Path, rows: Sequence[Row], groups: Sequence[Group]) -> None:
-    """A point for each seed: a colour to each coefficient, and a shape to each of the other settings."""
-    groups = [group for group in groups if "ent_coef" in group["settings"]]
-    if not groups:
-        if path.with_suffix(".json").exists():  # An earlier figure must not pass for this one.
-            path.unlink(missing_ok=True)
-        return
-    alphas = sorted({group["settings"]["ent_coef"] for group in groups})
-    kinds = list(dict.fromkeys(name_without(group, "ent_coef") for group in groups))
-    key = "points_lost" if "points_lost" in rows[0] else "disagreement"
+def draw(rows: Sequence[Row], groups: Sequence[Group]) -> Figure:
+    """A point for each seed, against its entropy coefficient, and against its gap if that is known."""
+    figure = Figure((8, 3.6), layout="constrained")
+    (panels,) = figure.subplots(1, 2 if "gap" in rows[0] else 1, squeeze=False)
     legend = []
-    with matplotlib.rc_context(STYLE):
-        figure = Figure((8, 3.6), layout="constrained")
-        (panels,) = figure.subplots(1, 2 if "gap" in rows[0] else 1, squeeze=False)
-        for group in groups:
-            alpha = group["settings"]["ent_coef"]
-            seeds = [rows[index] for index in group["policies"]]
-            style = dict(color=f"C{alphas.index(alpha)}", fillstyle="none", linestyle="")
-            style["marker"] = "oxs^+vD"[kinds.index(name_without(group, "ent_coef")) % 7]
-            meter = [seed[key] for seed in seeds]
-            errors = [seed.get("points_lost_sem") or 0 for seed in seeds]
-            legend.append((panels[0].errorbar([alpha] * len(seeds), meter, errors, **style)[0], group["name"]))
-            if len(panels) > 1:
-                panels[1].errorbar(meter, np.array([seed["gap"] for seed in seeds], float), None, errors, **style)
-                panels[1].set(xlabel=key.replace("_", " "), ylabel="the seed's SP - XP")
-        panels[0].set(xlabel="entropy coefficient", ylabel=key.replace("_", " "))
-        for panel in panels:
-            panel.locator_params(axis="x", nbins=5)
-        add_legend(figure, legend)
-        save(figure, path)
+    for number, group in enumerate(groups):
+        seeds = [rows[index] for index in group["policies"]]
+        color, lap = ink(number)
+        style = dict(color=color, marker=marker(lap), fillstyle="none", linestyle="")
+        lost = [seed["points_lost"] for seed in seeds]
+        errors = [seed["points_lost_sem"] for seed in seeds]
+        points = panels[0].errorbar([group["settings"]["ent_coef"]] * len(seeds), lost, errors, **style)
+        legend.append((points[0], group["name"]))
+        if len(panels) > 1:
+            panels[1].errorbar(lost, np.array([seed["gap"] for seed in seeds], float), None, errors, **style)
+            panels[1].set(xlabel="points lost", ylabel="the seed's SP - XP")
+    panels[0].set(xlabel="entropy coefficient", ylabel="points lost")
+    for panel in panels:
+        panel.locator_params(axis="x", nbins=5)
+    add_legend(figure, legend)
+    return figure

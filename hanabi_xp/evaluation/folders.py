@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from hanabi_xp.checkpoint import locate as locate
-from hanabi_xp.errors import Refusal, note, unusable
+from hanabi_xp.errors import UserError, note, unusable
+
+SNAPSHOTS = "snapshots/[!.]*.safetensors"  # in a run folder
 
 
 def in_order(files: Iterable[Path]) -> list[Path]:
@@ -15,10 +16,10 @@ def in_order(files: Iterable[Path]) -> list[Path]:
 
 
 def files_below(root: Path) -> list[Path]:
-    """Through symbolic links, with each real folder once."""
+    """Through symbolic links, with each real folder once. What is hidden, such as a Mac's ._ files, is left out."""
 
     def refuse(error: OSError) -> None:
-        raise Refusal(f"{unusable(error)}. It may hold runs: make it readable, or name the other runs one by one")
+        raise UserError(f"{unusable(error)}. It may hold runs: make it readable, or name the other runs one by one")
 
     files = []
     seen = set()
@@ -26,11 +27,12 @@ def files_below(root: Path) -> list[Path]:
         real = Path(folder).resolve()
         seen.add(real)
         # A link to a folder above would lead out of the root. A real folder wins over a link to it.
-        links_first = sorted(folders, key=lambda name: not (real / name).is_symlink())
+        visible = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        links_first = sorted(visible, key=lambda name: not (real / name).is_symlink())
         fresh = {(real / name).resolve(): name for name in links_first}  # Of two ways to a folder, the later is kept.
         folders[:] = [name for path, name in fresh.items() if path not in seen and not real.is_relative_to(path)]
         seen.update(fresh)
-        files += [Path(folder, name) for name in names]
+        files += [Path(folder, name) for name in names if not name.startswith(".")]
     return in_order(files)
 
 
@@ -41,7 +43,7 @@ def policies_below(root: Path) -> list[Path]:
     others = [file for file in files if file.suffix == ".safetensors" and file.stem not in ("policy", "resume")]
     found = runs or [file for file in others if file.parent == root]
     if not found:
-        raise Refusal(f"{root} holds no runs: give a folder with a policy.safetensors somewhere below it")
+        raise UserError(f"{root} holds no runs: give a folder with a policy.safetensors somewhere below it")
     begun = {file.parent for file in files if file.name in ("resume.safetensors", "metrics.jsonl", "sweep.json")}
     left_out = dict.fromkeys(begun - {file.parent for file in found}, "the run has no policy.safetensors")
     loose = [file for file in others if file not in found and file.parent.name != "snapshots"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hanabi_xp.checkpoint import digest, root_seed
-from hanabi_xp.errors import Refusal, as_name, note
+from hanabi_xp.errors import UserError, as_name, note
 from hanabi_xp.evaluation.names import label, labels_of, script_of, short_names, stems_of
 from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.evaluation.schema import Described, Group
@@ -24,9 +24,8 @@ def experiment(entry: Entry) -> str:
 def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     kept: dict[object, Entry] = {}
     for entry in entries:
-        policy = entry.weights or entry.path.resolve(), entry.lineage  # Other code may play the same weights otherwise.
-        key = policy, (experiment(entry) if entry.curve_only else None)
-        if kept.setdefault(key, entry) is not entry:
+        key = entry.player, (experiment(entry) if entry.curve_only else None)
+        if kept.setdefault(key, entry).path != entry.path:
             note(f"{entry.path} is the same policy as {kept[key].path}, and counts once")
     return list(kept.values())
 
@@ -37,7 +36,7 @@ def ignoring(entries: Sequence[Entry], names: Iterable[str]) -> list[Entry]:
     wanted = sorted({as_name(name) for name in names})
     for name in set(wanted) - known:
         guesses = "".join(f": did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
-        raise Refusal(f"--ignore-setting {name} is no flag of any of these runs{guesses}")
+        raise UserError(f"--ignore-setting {name} is no flag of any of these runs{guesses}")
     kept = []
     for entry in entries:
         values = entry.meta.get("args", {}) | entry.settings | {"source": entry.lineage.name[:6]}

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from hanabi_xp.checkpoint import FORMAT, GameSize
-from hanabi_xp.errors import Refusal, note
+from hanabi_xp.errors import UserError, note
+from hanabi_xp.evaluation.cache import Cache
+from hanabi_xp.evaluation.flags import PlayFlags, require_count
 from hanabi_xp.evaluation.groups import (
     describe_policies,
     ignoring,
@@ -19,38 +22,49 @@ from hanabi_xp.evaluation.groups import (
     without_repeats,
 )
 from hanabi_xp.evaluation.loader import Loader
-from hanabi_xp.evaluation.options import Games, require_count
-from hanabi_xp.evaluation.play import Cache, Rules, play
-from hanabi_xp.evaluation.policy import Entry, common_game, find_entries
-from hanabi_xp.evaluation.schema import Group, Played, Results, Seating, Seats
+from hanabi_xp.evaluation.play import play
+from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, common_game, find_entries
+from hanabi_xp.evaluation.schema import Described, Evaluation, Group, Played, SeatingScore, Seats
 from hanabi_xp.evaluation.seatings import cross_tables, make_seatings
 from hanabi_xp.evaluation.stats import summarise
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.game import HanabiEnv, make_env, perfect_score
 
 
 @dataclass
 class Lineup:
-    """The policies that are to meet, before any code of theirs is run."""
+    """The policies that are to meet. No code of theirs is run until `policies` is read."""
 
-    args: Games
+    args: PlayFlags
     entries: list[Entry]
     game: GameSize
     groups: list[Group]
     max_seatings: int | None
 
     @classmethod
-    def find(cls, args: Games, snapshots: bool, max_seatings: int | None, ignore: Iterable[str] = ()) -> Lineup:
+    def find(
+        cls, args: PlayFlags, snapshots: bool = False, max_seatings: int | None = None, ignore: Iterable[str] = ()
+    ) -> Lineup:
         if max_seatings is not None:
             require_count("max_seatings", max_seatings)
         entries = without_repeats(ignoring(find_entries(args.paths, snapshots), ignore))
         return cls(args, entries, common_game(entries, args.num_players), make_groups(entries), max_seatings)
 
+    @property
+    def env(self) -> HanabiEnv:
+        return make_env(self.game)
+
+    @cached_property
+    def policies(self) -> list[LoadedPolicy]:
+        return list(map(Loader(self.env, self.args.script, self.args.trust_source).load, self.entries))
+
+    @cached_property
+    def described(self) -> list[Described]:
+        return describe_policies(self.entries, self.groups)
+
     def seat(self, within_groups: bool, mixed: bool, max_mixed: int) -> list[Seats]:
         require_count("max_mixed", max_mixed)
         if mixed and within_groups:
-            raise Refusal("--mixed and --within-groups contradict each other: drop one")
+            raise UserError("--mixed and --within-groups contradict each other: drop one")
         args = self.args
         players = self.game["num_players"]
         limit = max_mixed if mixed else 0
@@ -61,33 +75,42 @@ class Lineup:
         note(f"Playing {len(seatings):,} seatings of {args.num_games:,} games.{advice}", "")
         return seatings
 
-    def play(self, env: HanabiEnv, seatings: Iterable[Seats], out: Path | None) -> dict[Seats, Played]:
+    def play(self, seatings: Sequence[Seats], out: Path | None) -> dict[Seats, Played]:
         """With `out`, each result is kept there as it comes, and is not played again."""
         args = self.args
-        loader = Loader(env, self.args.script, self.args.trust_source)
-        rules = Rules(args.num_games, args.seed, args.sample)
-        policies = list(map(loader.load, self.entries))
-        score = Cache(out / "cache.jsonl", self.game, rules).play if out else play
-        return {seats: score(env, [policies[index] for index in seats], rules, args.batch_size) for seats in seatings}
+        policies = self.policies
+        score = Cache(out / "cache.jsonl", self.game, args.rules).play if out else play
+        played = {}
+        for seats in progress(seatings):
+            played[seats] = score(self.env, [policies[index] for index in seats], args.rules, args.batch_size)
+        return played
 
-    def summarise(self, played: dict[Seats, Played]) -> Results:
+    def summarise(self, played: dict[Seats, Played]) -> Evaluation:
         args = self.args
         players = self.game["num_players"]
         for group in self.groups:
-            together = cross_tables(group["policies"], players, self.max_seatings, args.seed)
-            scores = summarise(group["policies"], players, played, together)
+            members = group["policies"]
+            tables = cross_tables(members, players, self.max_seatings, args.seed)
+            # Under --ignore-setting a group may hold two runs of one seed. They are no strangers.
+            together = [seats for seats in tables if len({self.entries[index].seed for index in seats}) == players]
+            is_independent = group["independent_seeds"] == len(members)
+            if not is_independent and not group["snapshot"]:
+                note(f"some runs of {group['name']} share a seed or began from one policy, so it has no interval")
+            scores = summarise(members, played, together, perfect_score(self.game), is_independent)
+            if scores["xp"] and len(tables) < math.perm(len(members), players):
+                scores["xp"]["sampled_from"] = math.perm(len(members), players)
             group["sp"] = scores["sp"]
             group["xp"] = scores["xp"]
             group["gap"] = scores["gap"]
-        return Results(
+        return Evaluation(
             format=FORMAT,
             num_games=int(args.num_games),
             seed=int(args.seed),
             sample=bool(args.sample),
             game=self.game,
-            policies=describe_policies(self.entries, self.groups),
+            policies=self.described,
             seatings=[
-                Seating(seats=list(seats), mean=x["mean"], sem=x["sem"], perfect=x["perfect"], bombed=x["bombed"])
+                SeatingScore(seats=list(seats), mean=x["mean"], sem=x["sem"], perfect=x["perfect"], bombed=x["bombed"])
                 for seats, x in played.items()
             ],
             groups=self.groups,

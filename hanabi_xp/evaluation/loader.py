@@ -1,25 +1,20 @@
 """Choose the code that plays a checkpoint, and load it through the policy contract (docs/hack.md)."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from hanabi_xp.checkpoint import digest
-from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.policy import Entry, Policy, Tree, read_checkpoint, scratch
-from hanabi_xp.source import SCRIPTS, run_afresh, run_source
+from hanabi_xp.errors import UserError, users_code
+from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, Tree, read_checkpoint, scratch
+from hanabi_xp.evaluation.source import SCRIPTS, run_afresh, run_source
+from hanabi_xp.game import HanabiEnv
 from hanabi_xp.training.lineage import hash_of, lineage_of
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
 
 PROBE_TOLERANCE = 1e-4  # on log-probabilities, absolute plus relative
 
@@ -69,9 +64,9 @@ class Loader:
             problem += f", and {namesakes[0]} is another file or was edited since training"
         way_out = "Name the file that trained it with --script, or run its stored source with --trust-source"
         way_out += " (from Python, script= and trust_source=)"
-        raise Refusal(f"{problem}.\n{way_out}")
+        raise UserError(f"{problem}.\n{way_out}")
 
-    def build(self, entry: Entry, file: Path, params: Tree) -> Policy:
+    def build(self, entry: Entry, file: Path, params: Tree) -> LoadedPolicy:
         source = file.read_text(encoding="utf-8-sig")
         run = run_source if entry.meta else run_afresh  # A partner file may load weights of its own.
         module = run(source, file.resolve())
@@ -99,32 +94,28 @@ class Loader:
         carry = jax.device_put(initial_carry(rows))
         program = jitted.lower(params, carry, *inputs, **news).as_text()
         if told or not entry.meta:
-            return Policy(entry, initial_carry, jitted, None, told)
+            return LoadedPolicy(entry, initial_carry, jitted, None, told)
         # Policies that lower to the same program share one function, and so its compilations.
         architecture = digest([source, program, str(signature(params))])
         content = digest([architecture, entry.meta["settings"], entry.weights])  # The program shows a helper's edit.
-        return Policy(entry, initial_carry, self.architectures.setdefault(architecture, jitted), content)
+        return LoadedPolicy(entry, initial_carry, self.architectures.setdefault(architecture, jitted), content)
 
-    def load(self, entry: Entry) -> Policy:
+    def load(self, entry: Entry) -> LoadedPolicy:
         if not entry.meta:
-            try:
+            with users_code(f"{entry.path} breaks the policy contract"):
                 return self.build(entry, entry.path, {})
-            except Exception as error:  # whatever the user's code raises
-                raise Refusal.of(f"{entry.path} breaks the policy contract", error) from None
         file = self.file_for(entry)
         _, tensors = read_checkpoint(entry.copy or entry.path)
-        try:
+        with users_code(f"{entry.path}: {file.name} cannot run it"):
             policy = self.build(entry, file, tensors["params"])
             is_faithful = reproduces(policy, tensors["params"], tensors["probe"])
-        except Exception as error:
-            raise Refusal.of(f"{entry.path}: {file.name} cannot run it", error) from None
         if not is_faithful:
             cause = "a helper file or a library has changed since training, or its weights were edited"
-            raise Refusal(f"{entry.path} does not give its stored probe's answers: {cause}")
+            raise UserError(f"{entry.path} does not give its stored probe's answers: {cause}")
         return policy
 
 
-def reproduces(policy: Policy, params: Tree, probe: dict[str, np.ndarray]) -> bool:
+def reproduces(policy: LoadedPolicy, params: Tree, probe: dict[str, np.ndarray]) -> bool:
     carry = policy.initial_carry(probe["obs"].shape[1])
     for turn, (obs, legal, stored) in enumerate(zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True)):
         with jax.default_matmul_precision("highest"):

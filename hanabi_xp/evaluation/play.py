@@ -4,29 +4,22 @@ Every game of a batch is on the same turn, so the acting seat is known to Python
 compile once, whoever sits together.
 """
 
-from __future__ import annotations
-
 import copy
-import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from hanabi_xp.checkpoint import GameSize, digest
-from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.policy import Policy, Tree
+from hanabi_xp.errors import UserError, users_code
+from hanabi_xp.evaluation.policy import LoadedPolicy, Tree
 from hanabi_xp.evaluation.schema import Played
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
+from hanabi_xp.game import HanabiEnv, State
 
 MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
 TIE = 1e-5  # To `greedy`, logits this close to the best, relative to it, are tied: the order of a sum can vary.
@@ -41,7 +34,7 @@ class Rules(NamedTuple):
     sample: bool = False
 
 
-class Table(NamedTuple):
+class Position(NamedTuple):
     state: State  # JaxMARL's, [games, ...]
     alive: Array  # [games], as are the next two. JaxMARL goes on scoring a finished game.
     score: Array
@@ -50,7 +43,7 @@ class Table(NamedTuple):
     legal: list[Array]  # [games, num_actions], likewise
 
 
-Spy = Callable[[int, Table, Array, Array], None]
+Spy = Callable[[int, Position, Array, Array], None]
 
 
 def longest_game(env: HanabiEnv) -> int:
@@ -69,34 +62,39 @@ def views(
     return [obs[agent] for agent in env.agents[:count]], [legal[agent] > 0 for agent in env.agents[:count]]
 
 
-@partial(jax.jit, static_argnames=("env", "watching"))
-def deal(env: HanabiEnv, seed: np.uint32, games: Array, alive: Array, watching: bool) -> tuple[Table, Array]:
+def deal(env: HanabiEnv, seed: np.uint32, games: ArrayLike, alive: ArrayLike, watching: bool) -> tuple[Position, Array]:
     """A game's deck and its luck (a uniform number for each turn) depend only on the seed and the game's number."""
-    keys = jax.vmap(partial(jax.random.fold_in, jax.random.PRNGKey(seed)))(games)
+    with jax.threefry_partitionable(True):  # JAX's own settings must not change them.
+        return shuffle(env, seed, games, alive, watching)
+
+
+@partial(jax.jit, static_argnames=("env", "watching"))
+def shuffle(env: HanabiEnv, seed: np.uint32, games: Array, alive: Array, watching: bool) -> tuple[Position, Array]:
+    keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(seed, impl="threefry2x32")))(games)
     # Each completed colour can add a turn, by the hint that it returns.
     size = env.deck_size + longest_game(env) + env.num_colors
-    draws = jax.vmap(partial(jax.random.uniform, shape=(size,)))(keys)
+    draws = jax.vmap(partial(jax.random.uniform, shape=(size,), dtype=jnp.float32))(keys)
     decks = env.get_full_deck()[draws[:, : env.deck_size].argsort()]
     return open_table(env, decks, alive, watching), draws[:, env.deck_size :].T
 
 
 @partial(jax.jit, static_argnames=("env", "watching"))
-def open_table(env: HanabiEnv, decks: Array, alive: Array, watching: bool) -> Table:
+def open_table(env: HanabiEnv, decks: Array, alive: Array, watching: bool) -> Position:
     """decks [games, cards, colours, ranks] are one-hot, top card first."""
     state = jax.vmap(env.reset_game_from_deck)(decks)
     state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile `advance` twice.
     state = jax.lax.optimization_barrier(state)  # Or the compiler spends seconds folding the opening's constants.
     zeros = jnp.zeros(len(decks), int)
-    return Table(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
+    return Position(state, alive, zeros, zeros > 0, *views(env, state, state, zeros, watching))
 
 
 @partial(jax.jit, static_argnames="env", donate_argnames="table")
-def advance(env: HanabiEnv, table: Table, action: Array) -> Table:
+def advance(env: HanabiEnv, table: Position, action: Array) -> Position:
     state, reward = jax.vmap(env.step_game)(table.state, table.state.step % env.num_agents, action)
     score = table.score + jnp.where(table.alive, reward, 0).astype(int)
     bombed = table.alive & state.out_of_lives
     seen = views(env, state, table.state, action, watching=len(table.obs) > 1)
-    return Table(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
+    return Position(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
 
 
 @partial(jax.jit, static_argnames="sample")
@@ -128,7 +126,7 @@ def watch(apply: Callable, *inputs: Tree) -> Tree:
 class Players:
     """The seats of a batch of games, with their memories."""
 
-    def __init__(self, seats: Sequence[Policy], games: np.ndarray) -> None:
+    def __init__(self, seats: Sequence[LoadedPolicy], games: np.ndarray) -> None:
         self.seats = seats
         self.params = [policy.params for policy in seats]
         self.carries = [policy.initial_carry(len(games)) for policy in seats]
@@ -136,7 +134,7 @@ class Players:
         self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
 
     def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array], alive: Array | None = None) -> Array:
-        """Show a Table's views to the seats -> the acting one's logits."""
+        """Show a Position's views to the seats -> the acting one's logits."""
         self.turn = turn
         going = np.ones(len(obs[0]), bool) if alive is None else alive
         for offset, view in enumerate(zip(obs, legal, strict=True)):
@@ -144,7 +142,7 @@ class Players:
             policy = self.seats[seat]
             params = self.params[seat]
             carry = self.carries[seat]
-            try:
+            with users_code(f"{policy.entry.path} failed on turn {turn}"):
                 if policy.told:  # Its callbacks run whether or not it acts, and one at a time.
                     news = policy.news(turn, going)
                     carry, answer = jax.block_until_ready(policy.apply(params, carry, *view, **news))
@@ -152,35 +150,33 @@ class Players:
                     carry, answer = policy.apply(params, carry, *view)
                 elif jax.tree.leaves(carry):
                     carry = watch(policy.apply, params, carry, *view)
-            except Exception as error:  # whatever the user's code raises
-                raise Refusal.of(f"{policy.entry.path} failed on turn {turn}", error) from None
             self.carries[seat] = carry
             if offset == 0:
                 logits = answer
         return logits
 
-    def see(self, turn: int, table: Table) -> Array:
+    def see(self, turn: int, table: Position) -> Array:
         return self.think(turn, table.obs, table.legal, table.alive)
 
-    def finish(self, table: Table) -> None:
+    def finish(self, table: Position) -> None:
         """Tell those who ask that the last games are over too."""
         if any(policy.told for policy in self.seats):
             self.think(self.turn + 1, table.obs, table.legal, jnp.zeros_like(table.alive))
 
 
-def require_numbers(has_nan: object, policy: Policy, turn: int) -> None:
+def require_numbers(has_nan: object, policy: LoadedPolicy, turn: int) -> None:
     if has_nan:
-        raise Refusal(f"{policy.entry.path} returned NaN logits on turn {turn}: mend its apply function")
+        raise UserError(f"{policy.entry.path} returned NaN logits on turn {turn}: mend its apply function")
 
 
 def play_batch(
     env: HanabiEnv,
-    seats: Sequence[Policy],
+    seats: Sequence[LoadedPolicy],
     rules: Rules,
     games: np.ndarray,
     spy: Spy | None = None,
     shadows: Sequence[Players] = (),
-) -> Table:
+) -> Position:
     """Play the numbered games until the last ends. `spy(turn, table, logits, action)` is called before each move.
 
     `shadows` are other players, to whom the spy shows the same games.
@@ -209,7 +205,7 @@ def batches(count: int, batch_size: int | None) -> Iterator[np.ndarray]:
     return (np.arange(start, start + size) for start in range(0, count, size))
 
 
-def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None = None) -> Played:
+def play(env: HanabiEnv, seats: Sequence[LoadedPolicy], rules: Rules, batch_size: int | None = None) -> Played:
     """One seating's score. Memory is that of one batch, however many games there are."""
     count = rules.num_games
     best = env.num_colors * env.num_ranks
@@ -231,33 +227,3 @@ def play(env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int 
     perfect = float(histogram[-1] / count)
     means = (block_points / block_games).tolist()
     return Played(mean=float(mean), sem=sem, perfect=perfect, bombed=bombed / count, blocks=means)
-
-
-class Cache:
-    """Results by content, a line each, so that an evaluation goes on where it stopped."""
-
-    def __init__(self, path: Path, game: GameSize, rules: Rules) -> None:
-        code = Path(__file__).read_text(encoding="utf-8")
-        self.path = path
-        self.results = dict[str, Played]()
-        arithmetic = [jax.config.values[name] for name in ("jax_default_matmul_precision", "jax_enable_x64")]
-        libraries = [version("jax"), version("jaxmarl")]
-        self.context = digest([game, rules, code, jax.default_backend(), arithmetic, libraries])
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        for line in lines:
-            try:
-                self.results.update(json.loads(line))
-            except (ValueError, TypeError):  # cut short by a crash
-                continue
-
-    def play(self, env: HanabiEnv, seats: Sequence[Policy], rules: Rules, batch_size: int | None) -> Played:
-        contents = [policy.content for policy in seats]
-        if None in contents:
-            return play(env, seats, rules, batch_size)
-        key = digest([self.context, contents])
-        if key not in self.results:
-            self.results[key] = play(env, seats, rules, batch_size)
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with open(self.path, "a") as file:
-                file.write("\n" + json.dumps({key: self.results[key]}))
-        return self.results[key]

@@ -1,9 +1,6 @@
 """Find checkpoints and partner files, and read them without running any code of theirs."""
 
-from __future__ import annotations
-
 import hashlib
-import json
 import re
 import shutil
 import tempfile
@@ -11,22 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
-from hanabi_xp.checkpoint import FORMAT as FORMAT
-from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, differences, digest, locate, read_meta
-from hanabi_xp.errors import Refusal
-from hanabi_xp.evaluation.folders import in_order, policies_below
-from hanabi_xp.training.game import build_env
+from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, digest, locate, read_meta
+from hanabi_xp.errors import UserError
+from hanabi_xp.evaluation.folders import SNAPSHOTS, in_order, policies_below
+from hanabi_xp.game import differences, standard_game
 from hanabi_xp.training.lineage import Lineage, lineage_of
-
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.upgrade import completed
 
 Tree = Any  # weights or memory: a pytree whose shape is the policy's own
 DEFAULT_NAME = re.compile(r"_lam.+_[0-9a-f]{8}$")  # of a group's folder
@@ -49,6 +43,11 @@ class Entry:
         return lineage_of(self.meta.get("source", ""))
 
     @property
+    def player(self) -> object:
+        """Equal for two files that hold the same policy. Other code may play the same weights otherwise."""
+        return self.weights or self.path.resolve(), self.lineage
+
+    @property
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.meta.get("settings", {}).items() if name not in self.ignored}
 
@@ -62,7 +61,7 @@ class Entry:
 
 
 @dataclass
-class Policy:
+class LoadedPolicy:
     entry: Entry
     initial_carry: Callable[[int], Tree]
     apply: Callable[..., tuple[Tree, jax.Array]]  # jitted, and shared by all policies of one architecture
@@ -80,10 +79,10 @@ class Policy:
 
 def read_checkpoint(path: Path, shown_as: Path | None = None) -> tuple[Entry, dict[str, Tree]]:
     """-> (entry, {"params": ..., "probe": ...})"""
-    meta = read_meta(path)
+    meta = completed(read_meta(path))
     tensors = safetensors.numpy.load_file(path)
     if not META_KEYS <= meta.keys() or not {"probe/obs", "probe/legal", "probe/log_probs"} <= tensors.keys():
-        raise Refusal(f"{shown_as or path} is not a policy: give the run's policy.safetensors")
+        raise UserError(f"{shown_as or path} is not a policy: give the run's policy.safetensors")
     weights = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in tensors.items() if k.startswith("params/")}
     return Entry(path, meta, digest(weights)), unflatten_dict(tensors, sep="/")
 
@@ -92,7 +91,7 @@ def read_checkpoint(path: Path, shown_as: Path | None = None) -> tuple[Entry, di
 def load_params(path: Path, weights: str) -> Tree:
     entry, tensors = read_checkpoint(path)
     if entry.weights != weights:
-        raise Refusal(f"{path} changed during the evaluation: run the same command again")
+        raise UserError(f"{path} changed during the evaluation: run the same command again")
     return jax.device_put(tensors["params"])
 
 
@@ -118,12 +117,12 @@ def find_entries(paths: Sequence[Path], snapshots: bool = False) -> list[Entry]:
         elif path.is_file():
             entries.append(Entry(path) if path.suffix == ".py" else checkpoint_entry(path))
         else:
-            raise Refusal(f"{path} does not exist: give a checkpoint, a folder of runs or a partner .py file")
+            raise UserError(f"{path} does not exist: give a checkpoint, a folder of runs or a partner .py file")
     if snapshots:
         runs = {entry.path.parent.resolve(): entry for entry in entries if entry.meta}.values()
-        files = {file: run for run in runs for file in in_order(run.path.parent.glob("snapshots/*.safetensors"))}
+        files = {file: run for run in runs for file in in_order(run.path.parent.glob(SNAPSHOTS))}
         if not files:
-            raise Refusal("--snapshots found none: train with --num-snapshots")
+            raise UserError("--snapshots found none: train with --num-snapshots")
         entries += [replace(checkpoint_entry(file), curve_only=True, folder=run.folder) for file, run in files.items()]
     return entries
 
@@ -134,30 +133,13 @@ def common_game(entries: Sequence[Entry], num_players: int | None) -> GameSize:
     if not checkpoints:
         players = 2 if num_players is None else num_players
         if players not in range(2, 6):
-            raise Refusal(f"--num-players must be from 2 to 5, not {players}")
-        return GameSize(
-            num_players=int(players),
-            num_colors=5,
-            cards_per_rank=[3, 2, 2, 2, 1],
-            hand_size=5 if players < 4 else 4,
-            max_info_tokens=8,
-            max_life_tokens=3,
-        )
+            raise UserError(f"--num-players must be from 2 to 5, not {players}")
+        return standard_game(int(players))
     first = checkpoints[0].path
     game = checkpoints[0].meta["game"]
     for entry in checkpoints:
         if differ := differences(game, entry.meta["game"]):
-            raise Refusal(f"{first} and {entry.path} play different games ({differ}): evaluate them apart")
+            raise UserError(f"{first} and {entry.path} play different games ({differ}): evaluate them apart")
     if num_players not in (None, game["num_players"]):
-        raise Refusal(f"--num-players is {num_players}, but {first} plays with {game['num_players']}: drop the flag")
+        raise UserError(f"--num-players is {num_players}, but {first} plays with {game['num_players']}: drop the flag")
     return game
-
-
-def make_env(game: GameSize) -> HanabiEnv:
-    """One for each game, since compiled programs are tied to it."""
-    return env_of(json.dumps(game, sort_keys=True))
-
-
-@cache
-def env_of(game: str) -> HanabiEnv:
-    return build_env(json.loads(game))

@@ -4,10 +4,10 @@ import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from hanabi_xp.checkpoint import FORMAT, GameSize
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError, because
 
 Seats = tuple[int, ...]  # who sits in each seat, as indices of the policies
 
@@ -23,7 +23,7 @@ class Played(Score):
     blocks: list[float]  # the mean of each block of deals
 
 
-class Seating(Score):
+class SeatingScore(Score):
     seats: list[int]
 
 
@@ -41,6 +41,9 @@ class Summary(TypedDict, total=False):
     bombed: float
     std: float
     n: int
+    sem: float  # over the games, where the summary is of one seating
+    worst: float  # seating
+    best: float
     ci95: list[float] | None
     sampled_from: int  # how many seatings there are, if only `n` of them were played
     disjoint: Disjoint | None
@@ -56,12 +59,12 @@ class Group(Summaries):
     name: str
     policies: list[int]
     script: str
-    settings: dict[str, float]
+    settings: dict[str, Any]
     labels: dict[str, str]
     finished: bool
     snapshot: bool
     sources: NotRequired[list[str]]  # more than one: its seeds were trained by different code
-    independent_seeds: NotRequired[int]  # fewer than `policies` if some share a seed, or began from one policy
+    independent_seeds: int  # fewer than `policies` if some share a seed, or began from one policy
     title: NotRequired[str]  # the name that the user gave it
 
 
@@ -74,14 +77,14 @@ class Described(TypedDict):
     source: NotRequired[str | None]
 
 
-class Results(TypedDict):
+class Evaluation(TypedDict):
     format: int
     num_games: int
     seed: int
     sample: bool
     game: GameSize
     policies: list[Described]
-    seatings: list[Seating]
+    seatings: list[SeatingScore]
     groups: list[Group]
     ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
     math: NotRequired[bool]  # The user has asked for $...$ in the names to be set as maths.
@@ -92,13 +95,13 @@ def results_file(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[Results]:
+def reading(path: Path) -> Iterator[Evaluation]:
     """The results in a file or its folder. Whatever the block finds missing in them is blamed on the file."""
     path = results_file(path)
     try:
         results = json.loads(path.read_text(encoding="utf-8-sig"))
         if results["format"] > FORMAT:
-            raise Refusal(f"{path} has format {results['format']}, newer than this code's {FORMAT}: upgrade")
+            raise UserError(f"{path} has format {results['format']}, newer than this code's {FORMAT}: upgrade")
         yield results
     except (ValueError, KeyError, TypeError, IndexError) as error:
-        raise Refusal.of(f"{path} is not a whole results.json of xp_eval", error) from None
+        raise because(f"{path} is not a whole results.json of xp_eval", error) from None

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Sequence
 from itertools import permutations, product
 
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 from hanabi_xp.evaluation.schema import Group, Seats
 
 MAX_SEATINGS = 1_000_000
@@ -22,7 +22,9 @@ def cross_tables(members: Sequence[int], players: int, limit: int | None = None,
     if limit is None or math.perm(count, players) <= limit:
         return list(permutations(members, players))
     if limit < count:
-        raise Refusal(f"--max-seatings must be at least {count}, to seat each of a group's {count} seeds in each seat")
+        raise UserError(
+            f"--max-seatings must be at least {count}, to seat each of a group's {count} seeds in each seat"
+        )
     circle = rng.sample(members, count)
     rounds = set[Seats]()
     while len(rounds) < limit // count:
@@ -62,7 +64,7 @@ def make_seatings(
     count += len(pool) ** 2 if players == 2 else min(max_mixed, len(pool) ** players)
     if count > MAX_SEATINGS:
         way_out = "--within-groups" if players == 2 else "a lower --max-mixed"
-        raise Refusal(f"about {count:,} seatings is over {MAX_SEATINGS:,}: give --max-seatings or {way_out}")
+        raise UserError(f"about {count:,} seatings is over {MAX_SEATINGS:,}: give --max-seatings or {way_out}")
     seatings = {(index,) * players for group in groups for index in group["policies"]}
     seatings |= {seats for group in groups for seats in cross_tables(group["policies"], players, max_seatings, seed)}
     if players > 2:

@@ -9,8 +9,11 @@ from scipy.special import stdtrit
 
 from hanabi_xp.evaluation.schema import Disjoint, Played, Seats, Summaries, Summary
 
+# With fewer, real matrices show the interval to hold far less often than 95% of the time (docs/evaluate.md).
+FEWEST_SEEDS = 8
 
-def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> list[float]:
+
+def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     """Student's 95% interval for the mean score. `tables` [count, players] are teams, with each seed equally often."""
     without_each = [scores[(tables != seed).all(1)].mean() for seed in np.unique(tables)]
     jackknife = (len(without_each) - 1) * np.var(without_each)
@@ -20,14 +23,16 @@ def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> list
     # All seatings play the same deals, so their luck does not show in the spread over seeds.
     over_deals = blocks.var(ddof=1) / len(blocks) if len(blocks) > 1 else 0
     half = stdtrit(len(without_each) - 1, 0.975) * np.sqrt(over_seeds + over_deals)
-    return [float(scores.mean() - half), float(scores.mean() + half)]
+    return scores.mean() + np.array([-half, half])
 
 
 def pooled(seatings: Sequence[Played]) -> Summary:
     means, perfect, bombed = np.transpose([(one["mean"], one["perfect"], one["bombed"]) for one in seatings])
-    mean = float(means.mean())
-    std = float(means.std())
-    return Summary(mean=mean, perfect=float(perfect.mean()), bombed=float(bombed.mean()), std=std, n=len(seatings))
+    summary = Summary(mean=float(means.mean()), std=float(means.std()), n=len(seatings))
+    summary |= Summary(perfect=float(perfect.mean()), bombed=float(bombed.mean()))
+    if len(seatings) == 1:
+        return summary | Summary(sem=seatings[0]["sem"])
+    return summary | Summary(worst=float(means.min()), best=float(means.max()))
 
 
 def disjoint(members: Sequence[int], players: int, played: Mapping[Seats, Played]) -> Disjoint | None:
@@ -41,18 +46,21 @@ def disjoint(members: Sequence[int], players: int, played: Mapping[Seats, Played
 
 
 def summarise(
-    members: Sequence[int], players: int, played: Mapping[Seats, Played], together: Sequence[Seats] | None = None
+    members: Sequence[int],
+    played: Mapping[Seats, Played],
+    together: Sequence[Seats],
+    perfect: float,
+    independent: bool = True,
 ) -> Summaries:
-    """The `sp`, `xp` and `gap` of results.json. `together` are the cross-play seatings, if a sample was played."""
+    """The `sp`, `xp` and `gap` of results.json. `together` are the cross-play seatings, or a sample of them."""
+    players = len(next(iter(played)))
     alone = [(member,) * players for member in members]
-    together = together or list(permutations(members, players))
     sp = pooled([played[seats] for seats in alone])
     if not together:
         return {"sp": sp, "xp": None, "gap": None}
-    xp = pooled([played[seats] for seats in together]) | Summary(ci95=None, disjoint=disjoint(members, players, played))
+    xp = pooled([played[seats] for seats in together])
+    xp |= Summary(ci95=None, disjoint=disjoint(members, players, played) if independent else None)
     gap = Summary(mean=sp["mean"] - xp["mean"], ci95=None)
-    if sampled := len(together) < math.perm(len(members), players):
-        xp["sampled_from"] = math.perm(len(members), players)
 
     def mean(seatings: Iterable[Seats]) -> float:
         return float(np.mean([played[seats]["mean"] for seats in seatings]))
@@ -60,11 +68,13 @@ def summarise(
     def blocks(seatings: Iterable[Seats]) -> np.ndarray:
         return np.mean([played[seats]["blocks"] for seats in seatings], axis=0)
 
-    if len(members) > players:  # Otherwise no team is left once a seed is left out.
+    if independent and len(members) >= FEWEST_SEEDS:
         # In a sample each seating is a team of its own, so the spread over seeds takes in the luck of the draw.
+        sampled = len(together) < math.perm(len(members), players)
         teams = together if sampled else list(combinations(members, players))
         xps = np.array([mean([team] if sampled else permutations(team)) for team in teams])
         sps = np.array([mean((member,) * players for member in team) for team in teams])
-        xp["ci95"] = interval(np.array(teams), xps, blocks(together))
-        gap["ci95"] = interval(np.array(teams), sps - xps, blocks(alone) - blocks(together))
+        xp["ci95"] = interval(np.array(teams), xps, blocks(together)).clip(0, perfect).tolist()
+        gaps = interval(np.array(teams), sps - xps, blocks(alone) - blocks(together))
+        gap["ci95"] = gaps.clip(-perfect, perfect).tolist()
     return {"sp": sp, "xp": xp, "gap": gap}

@@ -53,7 +53,8 @@ def paint(images: Sequence[AxesImage], limits: tuple[float, float] | None = None
     for image in images:
         image.set_clim(low, high)
         for text, value in zip(image.axes.texts, np.ravel(np.asarray(image.get_array())), strict=False):
-            text.set_color("black" if value - low > 0.55 * (high - low) else "white")
+            brightness = np.dot(image.cmap(image.norm(value))[:3], [0.3, 0.59, 0.11])
+            text.set_color("black" if brightness > 0.5 else "white")
 
 
 class Layout:
@@ -97,6 +98,7 @@ class Layout:
         axes = panel.subplots()
         edges = np.cumsum([0, *self.sizes]) - 0.5
         image = axes.imshow(values)
+        axes.grid(False, which="both")
         if self.has_numbers:
             for row, column in np.ndindex(values.shape):
                 axes.text(column, row, texts[row][column], ha="center", va="center", size=8 * scale())

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from hanabi_xp.checkpoint import FORMAT
-from hanabi_xp.errors import Refusal, note
+from hanabi_xp.errors import UserError, because, note
 from hanabi_xp.evaluation.groups import describe_policies, make_groups, without_repeats
 from hanabi_xp.evaluation.policy import find_entries
-from hanabi_xp.evaluation.schema import Results
-from hanabi_xp.report.style import STYLE, Picture, add_legend
+from hanabi_xp.evaluation.schema import Evaluation
+from hanabi_xp.report.style import STYLE, Picture, add_legend, ink
 from hanabi_xp.report.tables import main_groups, marked
 
 BINS = 100  # A curve has at most this many points, each the mean of its updates.
@@ -35,13 +35,13 @@ AXIS_NAMES = {
 }
 
 
-def unplayed(folder: Path) -> Results:
+def unplayed(folder: Path) -> Evaluation:
     """A folder's runs in their groups, as results with no games."""
     entries = without_repeats(find_entries([folder]))
     groups = make_groups(entries)
     game = entries[0].meta["game"]
     policies = describe_policies(entries, groups)
-    return Results(
+    return Evaluation(
         format=FORMAT, num_games=0, seed=0, sample=False, game=game, policies=policies, seatings=[], groups=groups
     )
 
@@ -57,7 +57,7 @@ def read_log(path: Path, metrics: Sequence[str]) -> np.ndarray:
                 rows.append([float(row["global_step"]), *(float(row.get(name, "nan")) for name in metrics)])
         except (ValueError, KeyError, TypeError) as error:
             if number < len(lines):  # The last may be half written.
-                raise Refusal.of(f"line {number} of {path} is no line of metrics", error) from None
+                raise because(f"line {number} of {path} is no line of metrics", error) from None
     return np.reshape(rows, (-1, 1 + len(metrics)))
 
 
@@ -86,7 +86,7 @@ def seed_count(counts: Sequence[int]) -> str:
     return "1 seed" if max(counts) == 1 else f"{max(counts)} seeds"
 
 
-def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str], smooth: int = 0) -> Figure:
+def learning_curves(evaluations: Sequence[Evaluation], metrics: Sequence[str], smooth: int = 0) -> Figure:
     logs = []
     for results in evaluations:
         for group in main_groups(results):
@@ -100,7 +100,7 @@ def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str], smoo
                 else:
                     note(f"{path} does not exist, so that seed has no curve")
             if seeds:
-                logs.append((marked(group), seeds))
+                logs.append((marked(group["name"], group), seeds))
     size = rcParams["figure.figsize"]
     if size == STYLE["figure.figsize"]:  # No style of the user's has set it.
         size = [max(6.5, 4.5 * len(metrics)), 3.6]
@@ -113,13 +113,14 @@ def learning_curves(evaluations: Sequence[Results], metrics: Sequence[str], smoo
             points = [seed[np.isfinite(seed[:, column])][:, [0, column]] for seed in seeds]
             if known := [some for some in points if len(some)]:
                 steps, mean, low, high = (smoothed(values, smooth) for values in band(known))
-                dashes = ["-", "--", ":", "-."][number // 10 % 4]
+                color, lap = ink(number)
+                dashes = (0, (4, 1.5, *[1, 1.5] * (lap - 1))) if lap else "-"
                 marker = "." if len(steps) < 3 else ""
-                (lines[number],) = axes.plot(steps, mean, marker + dashes, color=f"C{number}")
-                axes.fill_between(steps, low, high, color=f"C{number}", alpha=0.2, linewidth=0)
+                (lines[number],) = axes.plot(steps, mean, color=color, linestyle=dashes, marker=marker)
+                axes.fill_between(steps, low, high, color=color, alpha=0.2, linewidth=0)
                 counts[number].append(len(known))
         if not axes.lines:
-            raise Refusal(f"no metrics.jsonl beside these policies has {metric}: docs/train.md lists the metrics")
+            raise UserError(f"no metrics.jsonl beside these policies has {metric}: docs/train.md lists the metrics")
         axes.set(xlabel="training steps", ylabel=AXIS_NAMES.get(metric, metric.split("/")[-1].replace("_", " ")))
         axes.xaxis.set_major_formatter(EngFormatter(sep="", useMathText=False))
         axes.grid(alpha=0.3)

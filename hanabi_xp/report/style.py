@@ -6,18 +6,18 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 from matplotlib import rcParams
 from matplotlib.cbook import is_math_text
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}
 STYLE |= {"figure.figsize": [6.5, 3.9], "savefig.dpi": 130, "savefig.bbox": "tight"}
@@ -42,7 +42,7 @@ def styled(styles: Sequence[Any] = (), math: bool = False) -> Iterator[None]:
             try:
                 matplotlib.style.use(style)
             except (OSError, ValueError, KeyError, TypeError, AttributeError):
-                raise Refusal(f"--style {style} is neither one of matplotlib's styles nor a style file") from None
+                raise UserError(f"--style {style} is neither one of matplotlib's styles nor a style file") from None
         rcParams.update({"text.parse_math": math, "text.usetex": False})
         yield
 
@@ -65,12 +65,12 @@ def inches(text: str, size: float = 9) -> float:
 def require_maths(text: str) -> None:
     """That matplotlib can set the text, when its dollar signs mark maths."""
     if text.count("$") % 2:
-        raise Refusal(f"--math: {text!r} has a $ that is not closed")
+        raise UserError(f"--math: {text!r} has a $ that is not closed")
     try:
         with styled(math=True):
             inches(text)
     except ValueError as error:
-        raise Refusal(f"--math cannot set {text!r}: {str(error).strip().splitlines()[-1]}") from None
+        raise UserError(f"--math cannot set {text!r}: {str(error).strip().splitlines()[-1]}") from None
 
 
 def fill(text: str, width: int) -> str:
@@ -79,6 +79,18 @@ def fill(text: str, width: int) -> str:
         return textwrap.fill(text, width)
     unbreakable = MATHS.sub(lambda formula: formula[0].replace(" ", "\0"), text)
     return textwrap.fill(unbreakable, width, break_long_words=False, break_on_hyphens=False).replace("\0", " ")
+
+
+def ink(number: int) -> tuple[str, int]:
+    """A line's colour, and how often the style's colours were used up before it."""
+    colors = rcParams["axes.prop_cycle"].by_key().get("color", ["k"])
+    distinct = list(dict.fromkeys(map(to_hex, colors)))
+    return distinct[number % len(distinct)], number // len(distinct)
+
+
+def marker(number: int) -> Any:
+    """There is no end to them: past these, stars with ever more points."""
+    return "os^DvPX<>"[number] if number < 9 else (number - 5, 1, 0)
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Line2D, str]], title: str = "") -> None:
@@ -93,9 +105,3 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Line2D, str]], title: str
     figure.set_size_inches(width, height + 1.15 * LINE * scale() * rows)
     lines = [line for line, _ in entries]
     figure.legend(lines, labels, title=title or None, loc="outside lower center", ncols=columns, frameon=False)
-
-
-def save(figure: Figure, path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
-    return path

@@ -9,37 +9,38 @@ from typing import Protocol
 
 from hanabi_xp.checkpoint import digest, write_json
 from hanabi_xp.errors import note
-from hanabi_xp.evaluation.schema import Group, Results, reading
+from hanabi_xp.evaluation.folders import SNAPSHOTS, in_order
+from hanabi_xp.evaluation.schema import Evaluation, Group, reading
 from hanabi_xp.report.output import means
-from hanabi_xp.report.tables import name_without, snapshot_step
-from hanabi_xp.sweep.runs import Run
+from hanabi_xp.report.tables import snapshot_step
+from hanabi_xp.sweep.runs import PlannedRun
 
 
-class Evaluation(Protocol):
+class Process(Protocol):
     def poll(self) -> int | None:
         """Its exit code, or None while it runs."""
 
 
-def complete_snapshots(runs: Sequence[Run]) -> list[Path]:
+def complete_snapshots(runs: Sequence[PlannedRun]) -> list[Path]:
     seeds = defaultdict(list)
     for run in runs:
-        seeds[run.folder.parent].append(run.folder / "snapshots")
+        seeds[run.folder.parent].append(run.folder)
     files: list[Path] = []
     for folders in seeds.values():
-        names = set.intersection(*({path.name for path in folder.glob("*.safetensors")} for folder in folders))
-        files += [folder / name for name in sorted(names, key=lambda name: (len(name), name)) for folder in folders]
+        names = set.intersection(*({Path(path.name) for path in folder.glob(SNAPSHOTS)} for folder in folders))
+        files += [folder / "snapshots" / name for name in in_order(names) for folder in folders]
     return files
 
 
 class Curve:
     """Of runs that are evaluated together, into `out`. `start(snapshots, folder)` begins an evaluation."""
 
-    def __init__(self, runs: Sequence[Run], out: Path, start: Callable[[list[Path], Path], Evaluation]) -> None:
+    def __init__(self, runs: Sequence[PlannedRun], out: Path, start: Callable[[list[Path], Path], Process]) -> None:
         self.runs = runs
         self.out = out
         self.start = start
         self.folder = out / "curve"
-        self.running: Evaluation | None = None
+        self.running: Process | None = None
         self.seen = list[Path]()
         self.printed = set[str]()
 
@@ -67,16 +68,16 @@ class Curve:
             self.seen = files
             self.running = self.start(files, self.folder)
 
-    def show(self, results: Results) -> None:
+    def show(self, results: Evaluation) -> None:
         for group in results["groups"]:
             key = digest([group["settings"], group["script"], snapshot_step(results, group)])
             if key not in self.printed:
                 self.printed.add(key)
                 scores = ", ".join(f"{kind} {x:.2f}" for kind, x in means(group).items())
-                note(f"{name_without(group)} at step {snapshot_step(results, group):,}: {scores}", "")
+                note(f"{group['name'].partition(' step=')[0]} at step {snapshot_step(results, group):,}: {scores}", "")
 
 
-def publish(results: Results, runs: Sequence[Run], out: Path) -> None:
+def publish(results: Evaluation, runs: Sequence[PlannedRun], out: Path) -> None:
     """With --track, a wandb run for each setting, in its seeds' group, gets the steps that it has not had yet."""
     args = runs[0].args
     if not args.track:
@@ -93,8 +94,8 @@ def publish(results: Results, runs: Sequence[Run], out: Path) -> None:
     sent = json.loads(path.read_bytes()) if path.exists() else {}
     for folders, groups in points.items():
         seeds = [run for run in runs if run.folder in folders]
-        name = seeds[0].meta["group"]
-        config = seeds[0].meta["settings"] | {"seeds": [run.args.seed for run in seeds]}
+        name = seeds[0].identity.group
+        config = seeds[0].identity.settings | {"seeds": [run.args.seed for run in seeds]}
         key = digest([name, config, results["num_games"], args.wandb_entity, args.wandb_project_name])
         record = sent.setdefault(key, dict(id=uuid.uuid4().hex[:12], steps=[]))
         if not (fresh := sorted(groups.keys() - set(record["steps"]))):

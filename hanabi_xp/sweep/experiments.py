@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 from hanabi_xp.evaluation.schema import Group, Summary
 
 
@@ -85,9 +85,11 @@ def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> l
         name = name.strip().replace("-", "_")
         values = [value.strip() for value in listed.split(",")]
         if not name or not all(values) or name in axes:
-            raise Refusal(f"--over {text}: name each flag once, with its values, as in --over ent-coef=0.01,0.05")
+            raise UserError(f"--over {text}: name each flag once, with its values, as in --over ent-coef=0.01,0.05")
         if re.search(r"(^|,)(0|[1-9]\d*),0\d", ",".join(values)) or values.count("0") > 1:
-            raise Refusal(f"--over {text}: commas separate the values, so write numbers with a point, as in 0.01,0.05")
+            raise UserError(
+                f"--over {text}: commas separate the values, so write numbers with a point, as in 0.01,0.05"
+            )
         axes[name] = values
     cells = [dict[str, object](zip(axes, values, strict=True)) for values in product(*axes.values())]
     return [Setting(script, flags, seeds) for script in scripts for flags in cells]

@@ -14,7 +14,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from hanabi_xp.sweep.runs import Run, is_live
+from hanabi_xp.sweep.device import gpu_variables, has_device
+from hanabi_xp.sweep.runs import PlannedRun, is_live
 
 
 class Slot(NamedTuple):
@@ -43,7 +44,10 @@ def make_slots(jobs: int | None) -> list[Slot]:
     if gpus := visible_gpus():
         count = jobs or len(gpus)
         shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if count > len(gpus) else {}
-        return [Slot(shared | {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]}, []) for index in range(count)]
+        return [
+            Slot(gpu_variables() | shared | {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]}, [])
+            for index in range(count)
+        ]
     if sys.platform != "linux":
         return [Slot({}, [])] * (jobs or max((os.cpu_count() or 1) // 2, 1))
     # Shares are equal, and do not depend on how many runs are left, since a run's rounding depends on its cores.
@@ -84,10 +88,10 @@ def children() -> Iterator[list[subprocess.Popen[bytes]]]:
                 process.wait()
 
 
-def train(runs: Sequence[Run], jobs: int | None, tick: Callable[[], None]) -> None:
+def train(runs: Sequence[PlannedRun], jobs: int | None, tick: Callable[[], None]) -> None:
     slots = make_slots(jobs)
     waiting = list(runs)
-    busy: dict[int, tuple[Run, subprocess.Popen[bytes]]] = {}
+    busy: dict[int, tuple[PlannedRun, subprocess.Popen[bytes]]] = {}
     for run in runs:
         run.note()
     with children() as processes:
@@ -102,10 +106,14 @@ def train(runs: Sequence[Run], jobs: int | None, tick: Callable[[], None]) -> No
             free = [index for index in range(len(slots)) if index not in busy]
             for index, run in zip(free, (run for run in list(waiting) if not is_live(run.folder)), strict=False):
                 waiting.remove(run)
-                if not run.finished():
-                    with open(run.log, "ab") as log:
+                if run.finished():
+                    continue
+                with open(run.log, "ab") as log:
+                    if has_device(os.environ | slots[index].env, log):
                         processes.append(start(run.command, slots[index], log))
-                    busy[index] = run, processes[-1]
+                        busy[index] = run, processes[-1]
+                    else:
+                        run.note(code=1)
             tick()
             time.sleep(0.5)
 

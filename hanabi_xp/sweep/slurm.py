@@ -8,17 +8,17 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import submitit
 
-from hanabi_xp.errors import Refusal, flag
-from hanabi_xp.source import SCRIPTS
+from hanabi_xp.errors import UserError, flag
+from hanabi_xp.evaluation.source import SCRIPTS
+from hanabi_xp.sweep.device import gpu_variables, has_device
 from hanabi_xp.training.signals import SIGNALS
 
 # The exit codes of a trainer that was asked to stop, after its first update or before it.
@@ -57,10 +57,13 @@ class Cluster:
 
     def check(self) -> None:
         if not self.slurm and self != Cluster():
-            raise Refusal("--detach, --partition, --minutes, --gpus, --cpus, --mem-gb and --sbatch need --slurm")
+            raise UserError("--detach, --partition, --minutes, --gpus, --cpus, --mem-gb and --sbatch need --slurm")
         for name, low in dict(minutes=5, gpus=0, cpus=1, mem_gb=1).items():
             if getattr(self, name) < low:
-                raise Refusal(f"{flag(name)} must be at least {low}, not {getattr(self, name)}")
+                raise UserError(f"{flag(name)} must be at least {low}, not {getattr(self, name)}")
+        for name, text in [("--partition", self.partition or ""), *(("--sbatch", text) for text in self.sbatch)]:
+            if not text.isprintable():  # A second line would become a command of the job's script.
+                raise UserError(f"{name} {text!r} must be one line of plain text")
 
 
 def queue() -> dict[str, str] | None:
@@ -85,17 +88,8 @@ def patient_queue(tries: int = 5) -> dict[str, str] | None:
 
 def require_queue() -> dict[str, str]:
     if (jobs := patient_queue()) is None:
-        raise Refusal("--slurm: squeue is missing or does not answer. Run this on a cluster's login node")
+        raise UserError("--slurm: squeue is missing or does not answer. Run this on a cluster's login node")
     return jobs
-
-
-def has_device(log: IO[bytes]) -> bool:
-    """Whether JAX finds the GPU that the job asked for, if any. Left to itself, it would fall back to the CPU."""
-    platform = os.environ.get("HANABI_XP_PLATFORM")
-    if not platform and os.environ.get("JAX_PLATFORMS") == "cuda":  # as in a job that an earlier release queued
-        platform = "cuda"
-    probe = [sys.executable, "-c", f"import jax; jax.devices({platform!r})"]
-    return not platform or subprocess.run(probe, stderr=log).returncode <= 0
 
 
 class Job(submitit.helpers.Checkpointable):
@@ -105,8 +99,7 @@ class Job(submitit.helpers.Checkpointable):
         # Slurm warns every process of the job with SIGUSR2. The command ignores that, and gets SIGTERM from here.
         requeue: Any = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         with open(log, "ab", buffering=0) as file:
-            if not has_device(file):
-                file.write(b'error: this job asked for a GPU and JAX finds none: install "jax[cuda12]", or --gpus 0\n')
+            if not has_device(os.environ, file):
                 return 1
             process = subprocess.Popen(command, stdout=file, stderr=file)
         heard = []
@@ -145,7 +138,7 @@ def asks_for(ours: str, options: Mapping[str, object]) -> bool:
 
 def require_plain(root: Path) -> None:
     if re.search(r"[%\\\n]", str(root.resolve())):
-        raise Refusal(f"--runs {root.resolve()}: Slurm would read its % or \\ as a pattern. Choose another folder")
+        raise UserError(f"--runs {root.resolve()}: Slurm would read its % or \\ as a pattern. Choose another folder")
 
 
 def submit(
@@ -159,9 +152,7 @@ def submit(
     # From Slurm 22.05 until 23.11, srun does not inherit the job's cores.
     setup.append('if [ -n "$SLURM_CPUS_PER_TASK" ]; then export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"; fi')
     if asks_for("gpus_per_node", {name: x for name, x in options.items() if not re.search("(^|:)0$", str(x))}):
-        chosen = os.environ.get("JAX_PLATFORMS", "").split(",")
-        platform = shlex.quote(next((name for name in chosen if name not in ("", "cpu")), "cuda"))
-        setup.append(f"export HANABI_XP_PLATFORM={platform} JAX_PLATFORMS={platform},cpu")  # Callbacks need the CPU.
+        setup.append(shlex.join(["export", *(f"{name}={value}" for name, value in gpu_variables().items())]))
     executor = submitit.SlurmExecutor(root / "slurm", max_num_timeout=10_000)
     executor.update_parameters(
         time=cluster.minutes, array_parallelism=most or 256, setup=setup, additional_parameters=options
@@ -169,7 +160,9 @@ def submit(
     try:
         return executor.map_array(Job(), *zip(*work, strict=True))
     except submitit.core.utils.FailedJobError as error:
-        raise Refusal(f"Slurm refused the jobs: check --partition, --gpus and the rest. {str(error).strip()}") from None
+        raise UserError(
+            f"Slurm refused the jobs: check --partition, --gpus and the rest. {str(error).strip()}"
+        ) from None
 
 
 def exit_code(job: submitit.Job[int]) -> int:

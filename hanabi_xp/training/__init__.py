@@ -4,12 +4,16 @@ Checkpoints store their trainer's source, and that source calls these names. So 
 Importing this package loads no matplotlib and starts no JAX backend.
 """
 
+from hanabi_xp.errors import as_script
+from hanabi_xp.game import Observation, copies_left, make_env, read_obs, relabelling
 from hanabi_xp.training.additions import card_features, muon
 from hanabi_xp.training.command_line import parse_flags
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.game import make_env
-from hanabi_xp.training.released import add_released_names
-from hanabi_xp.training.run import Run, open_run
+from hanabi_xp.training.opening import open_run
+from hanabi_xp.training.run import Run
 from hanabi_xp.training.signals import say
+from hanabi_xp.upgrade import add_released_names
 
-__all__ = ["Flags", "Run", "add_released_names", "card_features", "make_env", "muon", "open_run", "parse_flags", "say"]
+__all__ = ["Flags", "Run", "as_script", "open_run", "parse_flags", "say"]
+__all__ += ["Observation", "copies_left", "make_env", "read_obs", "relabelling"]
+__all__ += ["add_released_names", "card_features", "muon"]

@@ -3,17 +3,12 @@
 Stored policies were trained with these exact outputs, which tests pin. To try a change, copy one into your trainer.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-if TYPE_CHECKING:
-    from jaxmarl.environments.hanabi.hanabi import HanabiEnv
+from hanabi_xp.game import HanabiEnv, copies_left, read_obs
 
 
 def card_features(env: HanabiEnv, obs: Array, with_hints: bool = True) -> Array:
@@ -21,17 +16,15 @@ def card_features(env: HanabiEnv, obs: Array, with_hints: bool = True) -> Array:
     hand = env.hand_size
     slots = env.num_agents * hand
     cards = env.num_colors * env.num_ranks
-    copies = np.tile(env.num_cards_of_rank, env.num_colors)  # [cards]
     color, rank = np.divmod(np.arange(cards), env.num_ranks)  # [cards]
 
-    x = obs.reshape(-1, env.obs_size)
-    rows = len(x)
-    held = x[:, : (slots - hand) * cards].reshape(rows, -1, cards)  # the partners' slots
-    belief = x[:, -env.v0_belief_n_feats :].reshape(rows, slots, -1)[..., :cards]  # every slot's, own first
-    fireworks = x[:, env.hands_n_feats + env.deck_size - slots :][:, :cards]
-    discards = x[:, env.hands_n_feats + env.board_n_feats :][:, : env.deck_size]
-    away = rank - fireworks @ ((color[:, None] == color) * (rank[:, None] + 1))  # from being playable, [rows, cards]
-    left = copies - discards @ np.repeat(np.eye(cards), copies, 0) - (away < 0)
+    seen = read_obs(env, obs.reshape(-1, env.obs_size))
+    rows = len(seen.hands)
+    held = seen.hands.reshape(rows, -1, cards)  # the partners' slots
+    belief = seen.belief.reshape(rows, slots, cards)  # every slot's, own first
+    height = seen.fireworks @ np.arange(1, env.num_ranks + 1)
+    away = (np.arange(env.num_ranks) - height[..., None]).reshape(rows, cards)  # from being playable
+    left = copies_left(env, seen).reshape(rows, cards)
 
     # A view is a distribution over cards: my slots as I believe them, then the partners' as they do, and as they are.
     own = (belief[:, :hand] > 0) * (left - held.sum(1))[:, None]

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 import tyro
 
-from hanabi_xp.errors import flag, require
+from hanabi_xp.errors import as_script, flag, require
+from hanabi_xp.game import standard_game
 from hanabi_xp.training.flags import Flags
 
 Args = TypeVar("Args", bound=Flags)
@@ -60,8 +61,11 @@ def for_tyro(word: str) -> list[str]:
 
 
 def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Args:
-    """The flags of `argv`, by default those of the command line."""
-    words = [part for word in (sys.argv[1:] if argv is None else argv) for part in for_tyro(word)]
+    """The flags of `argv`. By default they are the command line's, and a mistake then ends the process."""
+    if argv is None:
+        with as_script():
+            return parse_flags(args_class, sys.argv[1:])
+    words = [part for word in argv for part in for_tyro(word)]
     # The preset and --init-from change the other flags' defaults, so they are found first.
     presets = re.findall(rf"(?:^| )--preset[ =]({'|'.join(args_class.presets)})\b", " ".join(words))
     preset = presets[-1] if presets else args_class.preset
@@ -70,7 +74,7 @@ def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Ar
     if args.init_from:
         args = tyro.cli(args_class, args=words, default=with_defaults(preset=preset, init_from=args.init_from))
     if args.hand_size is None:
-        args = replace(args, hand_size=5 if args.num_players < 4 else 4)
+        args = replace(args, hand_size=standard_game(args.num_players)["hand_size"])
     check(args)
     return args
 

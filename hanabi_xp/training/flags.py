@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, fields
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
 import jax
 
-from hanabi_xp.training.presets import PRESETS
+from hanabi_xp import upgrade
 
 # Every other flag is a setting: runs are seeds of one experiment if their settings are equal.
 NOT_SETTINGS = [
@@ -39,7 +39,6 @@ class Script:
     name: str
     source: str
     module: ModuleType
-    moved: dict[str, object] = field(default_factory=dict)  # what `add_released_names` put into the module
 
 
 class WithPresets(type):
@@ -54,18 +53,18 @@ class WithPresets(type):
 
 
 class Flags(metaclass=WithPresets):
-    """Subclass it with a frozen dataclass. Three class keywords are optional:
+    """Subclass it with a frozen dataclass. It takes three class keywords:
 
+    - `presets` has the defaults that each --preset replaces.
     - `scheduled` names more numbers to trace under jit, so that they can change from one update to the next.
     - `not_settings` names more flags that change only logging or saving.
-    - `presets` replaces the built-in presets.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Field]]
     script: ClassVar[Script]
     traced: ClassVar[list[str]] = COEFS
     not_settings: ClassVar[list[str]] = NOT_SETTINGS
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = upgrade.PRESETS
 
     # The flags that this package reads, which a trainer must keep.
     preset: str

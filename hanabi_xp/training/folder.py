@@ -1,77 +1,77 @@
 """What a run folder holds, and where the run goes on from."""
 
 import contextlib
-import glob
-import uuid
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hanabi_xp.checkpoint import Damaged, read_meta, write_safely
-from hanabi_xp.errors import Refusal, require
+from hanabi_xp.checkpoint import Damaged, Meta, group_name, read_meta, write_safely
+from hanabi_xp.errors import UserError, require
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.identity import ADDED_LATER, changes, group_name, group_prefix, read_save
+from hanabi_xp.training.identity import Identity, Progress, changes, group_prefix, read_save
 from hanabi_xp.training.lineage import lineage_of
+from hanabi_xp.training.origin import default_folders
 from hanabi_xp.training.signals import say
+from hanabi_xp.upgrade import ADDED_LATER
 
 ELSEWHERE = "choose another --run-dir"
 
 
-class Status(NamedTuple):
+class OtherCode(UserError):
+    """The folder's run was trained by other code than would go on with it."""
+
+
+class Standing(NamedTuple):
     finished: bool
-    last_save: dict[str, Any] | None  # the metadata to go on from; None if the run has not begun
+    last_save: Meta | None  # to go on from; None if the run has not begun
 
 
-def new_wandb_id() -> str:
-    return uuid.uuid4().hex[:12]
-
-
-def require_same_run(folder: Path, saved: dict[str, Any], meta: dict[str, Any]) -> None:
-    require(saved["script"] == meta["script"], f"{folder} holds a run of {saved['script']}.py: {ELSEWHERE}")
-    fixed = {"seed", *ADDED_LATER, *saved["settings"], *meta["settings"]}
-    if saved["args"]["total_timesteps"] < meta["args"]["total_timesteps"]:
+def require_same_run(folder: Path, saved: Meta, run: Identity) -> None:
+    require(saved["script"] == run.script, f"{folder} holds a run of {saved['script']}.py: {ELSEWHERE}")
+    fixed = {"seed", *ADDED_LATER, *saved["settings"], *run.settings}
+    if saved["args"]["total_timesteps"] < run.args["total_timesteps"]:
         fixed.remove("total_timesteps")  # A run may be made longer.
-    differ = changes(saved["args"], meta["args"], [name for name in meta["args"] if name in fixed])
+    differ = changes(saved["args"], run.args, [name for name in run.args if name in fixed])
     require(not differ, f"{folder} holds a run with {differ}: use those flags, or {ELSEWHERE}")
 
 
-def status(folder: Path, args: Flags, meta: dict[str, Any]) -> Status:
-    """Changes nothing, and refuses a folder that is not this run's. It takes the `args` of any release's trainer."""
+def standing(folder: Path, args: Flags, run: Identity) -> Standing:
+    """Changes nothing, and refuses a folder that is not this run's."""
     resume = policy = None
     if (folder / "resume.safetensors").exists():
         resume = read_save(folder / "resume.safetensors", type(args), ELSEWHERE)
-        require_same_run(folder, resume, meta)
+        require_same_run(folder, resume, run)
     if (folder / "policy.safetensors").exists():
         try:
             policy = read_save(folder / "policy.safetensors", type(args), ELSEWHERE)
-            require_same_run(folder, policy, meta)
+            require_same_run(folder, policy, run)
         except Damaged:
             if not resume:  # Otherwise the policy will be written again from the resume file.
                 raise
 
     latest = resume or policy
-    if latest and not args.resume_anyway:
-        then, now = (lineage_of(one["source"]) for one in (latest, meta))
-        way_out = f"pass --resume-anyway to go on, or {ELSEWHERE}"
-        require(then == now, f"{meta['script']}.py was edited since {folder} was saved: {way_out}")
+    if latest and not args.resume_anyway and lineage_of(latest["source"]) != lineage_of(run.source):
+        way_out = f"pass --resume-anyway to go on, or {ELSEWHERE} or --exp-name"
+        raise OtherCode(f"{run.script}.py was edited since {folder} was saved: {way_out}")
     if policy and policy["finished"] and policy["step"] == args.num_updates * args.batch_size:
-        return Status(finished=True, last_save=policy)
+        return Standing(finished=True, last_save=policy)
 
     if not resume and policy:
         way_out = f"start from its weights with --init-from {folder}, and {ELSEWHERE}"
-        raise Refusal(f"{folder} holds a run but no resume.safetensors, so it cannot train on: {way_out}")
+        raise UserError(f"{folder} holds a run but no resume.safetensors, so it cannot train on: {way_out}")
     if not resume and (folder / "metrics.jsonl").exists():
         # A run saves after its first line, so one that died before saving left that line at most.
         log = (folder / "metrics.jsonl").read_bytes()
         is_ours = log.count(b"\n") <= 1 and b'{"global_step"'.startswith(log[:14])
         require(is_ours, f"{folder} holds a metrics.jsonl but no resume.safetensors: {ELSEWHERE}")
-    return Status(finished=False, last_save=resume)
+    return Standing(finished=False, last_save=resume)
 
 
-def mention_shorter_runs(folder: Path, args: Flags, meta: dict[str, Any]) -> None:
+def mention_shorter_runs(folder: Path, args: Flags, run: Identity) -> None:
     """A higher --total-timesteps is another setting, with another default folder. The user may not expect that."""
-    for other in Path("runs").glob(f"{glob.escape(group_prefix(args))}*/seed{args.seed}"):
-        with contextlib.suppress(Refusal):
-            if other != folder and status(other, args, meta).last_save:
+    for other in default_folders(args):
+        with contextlib.suppress(UserError):
+            if other != folder and standing(other, args, run).last_save:
                 say(f"Starting afresh. To train on from a shorter run, give --run-dir {other}", 2)
 
 
@@ -79,7 +79,7 @@ def is_whole(path: Path, step: int) -> bool:
     """Whether the file holds a policy of that step."""
     try:
         return read_meta(path)["step"] == step
-    except Refusal:
+    except UserError:
         return False
 
 
@@ -90,23 +90,19 @@ def keep_policy(folder: Path, step: int) -> None:
         write_safely(snapshot, (folder / "policy.safetensors").read_bytes())
 
 
-def take_up(folder: Path, args: Flags, meta: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
-    """`meta`, with where the run stands after the resume file `saved`. The caller holds the folder's lock."""
+def take_up(folder: Path, args: Flags, run: Identity, saved: Meta | None) -> tuple[Identity, Progress]:
+    """Where the run stands after the resume file `saved`. The caller holds the folder's lock."""
     if not saved:
         if not args.run_dir:
-            mention_shorter_runs(folder, args, meta)
-        return meta | dict(step=0, finished=False, log_bytes=0, wandb_id=new_wandb_id(), wandb_step=0)
+            mention_shorter_runs(folder, args, run)
+        return run, Progress()
 
-    step = saved["step"]
-    finished = step == args.num_updates * args.batch_size
-    history = {name: x for name, x in saved["settings"].items() if name in ("init_from", "raised_at")}
-    settings = meta["settings"] | history
-    if saved["args"]["total_timesteps"] < args.total_timesteps and not finished:
-        keep_policy(folder, step)
+    progress = Progress.of(saved)
+    progress.finished = progress.step == args.num_updates * args.batch_size
+    settings = run.settings | {name: x for name, x in saved["settings"].items() if name in ("init_from", "raised_at")}
+    if saved["args"]["total_timesteps"] < args.total_timesteps and not progress.finished:
+        keep_policy(folder, progress.step)
         if args.anneal_lr or "final_ent_coef" in settings:  # Its schedule jumps, so it is no seed of one long run.
-            settings["raised_at"] = [*settings.get("raised_at", []), step]
-    progress = dict(step=step, finished=finished, log_bytes=saved["log_bytes"], wandb_id=saved["wandb_id"])
-    progress["wandb_step"] = saved.get("wandb_step", step)
-    ancestry = {name: saved[name] for name in ("parent_seed", "root_seed") if name in saved}
-    group = group_name(group_prefix(args), meta["script"], settings)
-    return meta | progress | ancestry | dict(settings=settings, group=group)
+            settings["raised_at"] = [*settings.get("raised_at", []), progress.step]
+    group = group_name(group_prefix(args), run.script, settings)
+    return replace(Identity.of(saved), source=run.source, args=run.args, settings=settings, group=group), progress

@@ -1,44 +1,85 @@
-"""What every saved file says of its run: its settings, its group, and the code that trained it."""
+"""What every saved file says of its run: what the run is, and how far it has come."""
 
 import json
 import os
+import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
-from hanabi_xp.checkpoint import FORMAT, digest, locate, read_meta, root_seed
+from hanabi_xp.checkpoint import FORMAT, Meta, group_name, locate, read_meta, root_seed
 from hanabi_xp.errors import flag, require
+from hanabi_xp.game import GAME
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.game import GAME
 from hanabi_xp.training.lineage import hash_of, lineage_of
+from hanabi_xp.upgrade import ADDED_LATER, completed
 
 # What --init-from must agree on.
 SHAPE = [*GAME, "hidden_size", "card_features", "hint_features", "critic", "token_size", "hint_memory"]
-# Flags that came after the first release. At these values they are no settings, so earlier runs keep their folders.
-ADDED_LATER = dict(
-    card_features=False,
-    hint_features=True,
-    final_ent_coef=None,
-    muon=0,
-    init_from=None,
-    bomb_weight=None,
-    bomb_warmup=0,
-    mover_only=False,
-)
 
 
-def as_stored(value: object) -> Any:
-    """As it comes back from JSON, where a tuple is a list."""
-    return json.loads(json.dumps(value))
+class Part:
+    """Of a save's metadata."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def of(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**{one.name: saved[one.name] for one in fields(cls) if one.name in saved})
 
 
-def read_save(path: Path, args_class: type[Flags], way_out: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Identity(Part):
+    script: str
+    source: str
+    args: dict[str, Any]
+    settings: dict[str, Any]  # equal for the seeds of one experiment
+    group: str  # that experiment's name
+    parent_seed: int | None = None  # with --init-from, as is the next
+    root_seed: int | None = None  # of the ancestor that began from random weights
+
+
+def new_wandb_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+@dataclass
+class Progress(Part):
+    step: int = 0
+    finished: bool = False
+    log_bytes: int = 0  # of metrics.jsonl at the last save
+    wandb_id: str = field(default_factory=new_wandb_id)
+    wandb_step: int = 0  # the last that wandb was sent
+
+
+class Parent(NamedTuple):
+    name: str  # of its experiment and step, and not of its file, so that the children of seeds are one group
+    seed: int
+    root_seed: int
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("jax", "flax", "optax", "jaxmarl")}
+
+
+def as_meta(identity: Identity, progress: Progress) -> dict[str, Any]:
+    meta = {name: value for name, value in asdict(identity).items() if value is not None}
+    meta |= dict(format=FORMAT, game={name: identity.args[name] for name in GAME}, versions=library_versions())
+    meta |= dict(source_hash=hash_of(identity.source), lineage=lineage_of(identity.source).name)
+    return meta | asdict(progress)
+
+
+def as_stored(args: Flags) -> dict[str, Any]:
+    """As they come back from JSON, where a tuple is a list."""
+    return json.loads(json.dumps(asdict(args)))
+
+
+def read_save(path: Path, args_class: type[Flags], way_out: str) -> Meta:
     """A save's metadata. A flag that the trainer has gained since then was at its default."""
-    meta = read_meta(path, way_out)
-    defaults = as_stored(asdict(args_class()))
-    return {**meta, "args": defaults | meta["args"]}
+    meta = completed(read_meta(path, way_out))
+    return meta | Meta(args=as_stored(args_class()) | meta["args"])
 
 
 def parent_file(args: Flags) -> Path:
@@ -50,58 +91,29 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any], names: Iterable[str]
     return ", ".join(f"{flag(name)} {old.get(name)} (now {new[name]})" for name in names if old.get(name) != new[name])
 
 
-def settings_of(args: Flags) -> dict[str, Any]:
-    settings = {}
-    for name, value in as_stored(asdict(args)).items():
-        unused = name in ADDED_LATER and value == ADDED_LATER[name]
-        if name not in args.not_settings and not unused:
-            settings[name] = value
-    return settings
-
-
 def group_prefix(args: Flags) -> str:
     size = f"{args.num_players}p{args.num_colors}c_w{args.hidden_size}"
     return f"{args.exp_name}_{size}_ent{args.ent_coef:g}_lam{args.gae_lambda:g}_"
 
 
-def group_name(prefix: str, script: str, settings: Mapping[str, Any]) -> str:
-    return prefix + digest([script, settings])[:8]
-
-
-def read_parent(args: Flags) -> dict[str, Any]:
-    parent = read_save(parent_file(args), type(args), "choose another --init-from")
-    flags = as_stored(asdict(args))
-    unfit = changes(parent["args"], flags, [name for name in SHAPE if name in flags])
+def read_parent(args: Flags) -> Parent:
+    saved = read_save(parent_file(args), type(args), "choose another --init-from")
+    flags = as_stored(args)
+    unfit = changes(saved["args"], flags, [name for name in SHAPE if name in flags])
     require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
-    return parent
+    return Parent(f"{saved['group']}@{saved['step']}", saved["args"]["seed"], root_seed(saved))
 
 
-def ancestry_of(parent: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run remembers of its parent. `parent` names the experiment and not the file, so seeds stay one group."""
-    group = parent["group"]
-    if "raised_at" in parent["settings"]:  # Earlier releases gave such a run the group of a run that was never raised.
-        group = group_name(group[:-8], parent["script"], parent["settings"])
-    return dict(parent=f"{group}@{parent['step']}", parent_seed=parent["args"]["seed"], root_seed=root_seed(parent))
-
-
-def describe(args: Flags, ancestry: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The metadata of a run that has not begun. Unless `ancestry` is given, it is read from --init-from."""
-    flags = as_stored(asdict(args))
-    settings = settings_of(args)
-    seeds = {}
+def describe(args: Flags, parent: Parent | None = None) -> Identity:
+    """Of a run that has not begun. Unless its `parent` is given, that is read from --init-from."""
+    flags = as_stored(args)
+    settings = {}
+    for name, value in flags.items():
+        is_unused = name in ADDED_LATER and value == ADDED_LATER[name]
+        if name not in args.not_settings and not is_unused:
+            settings[name] = value
+    seeds: list[int] = []
     if args.init_from:
-        seeds = dict(ancestry or ancestry_of(read_parent(args)))
-        settings["init_from"] = seeds.pop("parent")
-    return dict(
-        format=FORMAT,
-        script=args.script.name,
-        args=flags,
-        settings=settings,
-        game={name: flags[name] for name in GAME},
-        group=group_name(group_prefix(args), args.script.name, settings),
-        versions={name: version(name) for name in ("jax", "flax", "optax", "jaxmarl")},
-        **seeds,
-        source=args.script.source,
-        source_hash=hash_of(args.script.source),
-        lineage=lineage_of(args.script.source).name,
-    )
+        settings["init_from"], *seeds = parent or read_parent(args)
+    group = group_name(group_prefix(args), args.script.name, settings)
+    return Identity(args.script.name, args.script.source, flags, settings, group, *seeds)

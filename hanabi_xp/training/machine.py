@@ -1,36 +1,28 @@
 """What a run asks of the machine: memory, time, and a place for compiled programs."""
 
-import contextlib
 import os
-import re
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from hanabi_xp.errors import require
 from hanabi_xp.training.flags import Flags
+
+MEMORY_VARIABLES = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
+
+
+def allow_the_whole_gpu() -> None:
+    """Left alone, JAX takes 75% of a GPU's memory at once, and never more. This comes before JAX starts."""
+    if not any(name in os.environ for name in MEMORY_VARIABLES):
+        os.environ[MEMORY_VARIABLES[0]] = "0.95"
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def how_to_shrink(args: Flags) -> str:
-    last = "--games-per-pass" if hasattr(args, "games_per_pass") else "--token-size"
-    return f"lower --num-envs, --num-steps, --hidden-size or {last}"
-
-
-class CacheMender:
-    """JAX warns of a damaged entry in its cache and compiles again, but stores the result only if the entry is gone."""
-
-    def __init__(self, show: Callable[..., None]) -> None:
-        self.show = show
-
-    def __call__(self, message: Warning | str, *details: Any, **named_details: Any) -> None:
-        if found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message)):
-            with contextlib.suppress(OSError):
-                for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*-cache"):
-                    entry.unlink()
-        self.show(message, *details, **named_details)
+    same = f"stop whatever else uses the device, or raise {MEMORY_VARIABLES[0]} if you have set it"
+    if hasattr(args, "games_per_pass"):
+        same = f"lower --games-per-pass, {same}"
+    return f"{same}. That leaves the experiment as it is.\nLowering --num-envs, --num-steps or --hidden-size changes it"
 
 
 def keep_compiled_programs() -> None:
@@ -40,21 +32,9 @@ def keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # XLA's own cache of GPU tunings would go there too, and a failed write to that one ends the process.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-    if not isinstance(warnings.showwarning, CacheMender):
-        warnings.showwarning = CacheMender(warnings.showwarning)
 
 
-def takes_days_on_a_cpu(runs: Iterable[Flags]) -> bool:
-    work = sum(args.total_timesteps * (args.hidden_size + 64) ** 2 for args in runs)
-    return work > 5e13  # A CPU does 1e13 to 5e13 a day.
-
-
-def require_memory(args: Flags) -> None:
-    """For a CPU, where a run that is too large would swap or be killed. A GPU reports that it is full."""
-    cards_seen = args.num_steps * args.num_players**2 * (args.hand_size or 0)  # in one game's rollout
-    deck = args.num_colors * sum(args.cards_per_rank)
-    bytes_a_card = 8 * args.num_colors * len(args.cards_per_rank)
-    need = args.num_envs * (cards_seen + deck) * bytes_a_card + 64 * args.hidden_size**2
-    have = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    way_out = how_to_shrink(args)
-    require(need < have, f"this run needs about {need / 1e9:,.0f} GB or more, which this machine lacks: {way_out}")
+def warning_of_days(runs: Iterable[Flags]) -> str:
+    """For runs on a CPU. Empty if they take less."""
+    work = sum(args.total_timesteps * (args.hidden_size + 64) ** 2 for args in runs)  # A CPU does 1e13 to 5e13 a day.
+    return "This will take days or more on a CPU. Use a GPU, or try ppo_cards.py with no flags." if work > 5e13 else ""

@@ -3,52 +3,44 @@
 import contextlib
 import glob
 from pathlib import Path
-from typing import Any
 
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.identity import ancestry_of, describe, group_prefix, read_parent, read_save
+from hanabi_xp.training.identity import Identity, Parent, describe, group_prefix, read_parent, read_save
 
 
-def own_save(folder: Path, args: Flags) -> dict[str, Any] | None:
-    """The folder's latest save, if its run has this seed and began with this --init-from."""
+def default_folders(args: Flags, root: Path = Path("runs")) -> list[Path]:
+    """Those that exist for this seed, and whose names differ from this run's at most in their hash."""
+    return sorted(root.glob(f"{glob.escape(group_prefix(args))}*/seed{args.seed}"))
+
+
+def remembered_parent(folder: Path, args: Flags) -> Parent | None:
+    """If the folder's run has this seed and began with this --init-from."""
     for name in ("resume.safetensors", "policy.safetensors"):
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(UserError):
             saved = read_save(folder / name, type(args), "")
             if (saved["args"]["seed"], saved["args"]["init_from"]) == (args.seed, args.init_from):
-                return saved
+                return Parent(saved["settings"]["init_from"], saved["parent_seed"], saved["root_seed"])
     return None
 
 
-def begun_runs(args: Flags, root: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """The folders in which these flags have begun to train, each with the run's metadata."""
-    if args.run_dir:
-        folders = [Path(args.run_dir)]
-    else:
-        folders = sorted(root.glob(f"{glob.escape(group_prefix(args))}*/seed{args.seed}"))
-    found = []
-    for folder in folders:
-        if saved := own_save(folder, args):
-            ancestry = {name: saved[name] for name in ("parent_seed", "root_seed") if name in saved}
-            meta = describe(args, ancestry | {"parent": saved["settings"]["init_from"]})
-            if args.run_dir or meta["group"] == folder.parent.name:
-                found.append((folder, meta))
-    return found
-
-
-def parent_now(args: Flags) -> str | None:
-    """The experiment and step that the file of --init-from holds today, or None if it cannot be used."""
+def parent_has_changed(args: Flags, identity: Identity) -> bool:
+    """Whether --init-from now holds another policy than the run began from."""
     try:
-        return ancestry_of(read_parent(args))["parent"]
-    except Refusal:
-        return None
+        return bool(args.init_from) and read_parent(args).name != identity.settings["init_from"]
+    except UserError:
+        return False
 
 
-def locate_run(args: Flags, root: Path = Path("runs")) -> tuple[Path, dict[str, Any]]:
-    """-> (the run's folder, its metadata)"""
-    if args.init_from and (found := begun_runs(args, root)):
-        # Earlier releases began another run whenever the parent changed, so there may be several.
-        current = [(folder, meta) for folder, meta in found if meta["settings"]["init_from"] == parent_now(args)]
-        return (current or found)[0]
-    meta = describe(args)
-    return Path(args.run_dir or root / meta["group"] / f"seed{args.seed}"), meta
+def locate_run(args: Flags, root: Path = Path("runs")) -> tuple[Path, Identity]:
+    begun = []
+    if args.init_from:
+        for folder in [Path(args.run_dir)] if args.run_dir else default_folders(args, root):
+            if parent := remembered_parent(folder, args):
+                identity = describe(args, parent)
+                if args.run_dir or identity.group == folder.parent.name:
+                    begun.append((folder, identity))
+    if begun:
+        return min(begun, key=lambda run: parent_has_changed(args, run[1]))
+    identity = describe(args)
+    return Path(args.run_dir or root / identity.group / f"seed{args.seed}"), identity

@@ -1,7 +1,7 @@
 """Save a pytree of arrays, and load it again."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import safetensors.numpy
 from jax import Array
 
 from hanabi_xp.checkpoint import write_safely
-from hanabi_xp.errors import Refusal
+from hanabi_xp.errors import UserError
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.identity import parent_file
 
@@ -22,7 +22,7 @@ def flatten(tree: object) -> dict[str, Array]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def save(path: Path, tree: object, meta: dict[str, Any]) -> None:
+def save(path: Path, tree: object, meta: Mapping[str, Any]) -> None:
     # safetensors silently writes wrong data for an array that is not C-ordered.
     tensors = {name: np.asarray(x, order="C") for name, x in flatten(tree).items()}
     write_safely(path, safetensors.numpy.save(tensors, {"hanabi_xp": json.dumps(meta)}))
@@ -34,7 +34,7 @@ def load(path: Path, like: Any, script: str, way_out: str) -> Any:
     wanted = flatten(like)
     differ = {(name, x.shape) for name, x in saved.items()} ^ {(name, x.shape) for name, x in wanted.items()}
     if differ:
-        raise Refusal(f"{path} does not fit {script}.py, at {min(differ)}: {way_out}")
+        raise UserError(f"{path} does not fit {script}.py, at {min(differ)}: {way_out}")
     return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import safetensors.numpy
 
-from hanabi_xp.checkpoint import read_meta
-from hanabi_xp.errors import Refusal
+from hanabi_xp.checkpoint import Meta, read_meta
+from hanabi_xp.errors import because
 from hanabi_xp.training import tensors
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.folder import new_wandb_id
+from hanabi_xp.training.identity import Identity, Progress, new_wandb_id
 from hanabi_xp.training.signals import say
 
 InitWandb = Callable[[Any, Path, str, str], Any]  # (args, folder, group, run_id) -> wandb's run
@@ -25,50 +25,51 @@ def require_login() -> None:
     try:
         wandb.login(verify=False)
     except wandb.Error as error:
-        raise Refusal.of("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
+        raise because("--track needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline", error) from None
 
 
-def saved_rows(folder: Path, meta: dict[str, Any]) -> list[dict[str, Any]]:
+def saved_rows(folder: Path, progress: Progress) -> list[dict[str, Any]]:
     """The lines of metrics.jsonl up to the last save."""
     log = (folder / "metrics.jsonl").read_bytes()
-    return [json.loads(line) for line in (log if meta["finished"] else log[: meta["log_bytes"]]).splitlines()]
+    return [json.loads(line) for line in (log if progress.finished else log[: progress.log_bytes]).splitlines()]
 
 
-def start(init_wandb: InitWandb, args: Flags, folder: Path, meta: dict[str, Any]) -> Any:
+def start(init_wandb: InitWandb, args: Flags, folder: Path, identity: Identity, progress: Progress) -> Any:
     """wandb's run, or None if it will not start. It is sent the saved updates that it has not had."""
     folder = folder.resolve()  # wandb's process may have begun in another working folder.
-    for run_id in (meta["wandb_id"], new_wandb_id()):  # The id of a run that was deleted on the site is refused.
+    for run_id in (progress.wandb_id, new_wandb_id()):  # The id of a run that was deleted on the site is refused.
         try:
-            run = init_wandb(args, folder, meta["group"], run_id)
+            run = init_wandb(args, folder, identity.group, run_id)
             code = Path(run.dir, "code")
             code.mkdir(exist_ok=True)
-            (code / f"{meta['script']}.py").write_text(meta["source"], encoding="utf-8")
+            (code / f"{identity.script}.py").write_text(identity.source, encoding="utf-8")
             run.log_code(str(code), exclude_fn=lambda *_: False)
-            sent = meta.get("wandb_step", meta["step"]) if run.id == meta["wandb_id"] else 0
-            if sent < meta["step"]:
-                for row in saved_rows(folder, meta):
+            sent = progress.wandb_step if run.id == progress.wandb_id else 0
+            if sent < progress.step:
+                for row in saved_rows(folder, progress):
                     if row["global_step"] > sent:
                         run.log(row)
-            meta |= dict(wandb_id=run.id, wandb_step=meta["step"])
+            progress.wandb_id = run.id
+            progress.wandb_step = progress.step
             return run
         except Exception as error:
             say(f"warning: wandb did not start ({error}). metrics.jsonl has every metric.", 2)
     return None
 
 
-def catch_up(init_wandb: InitWandb, args: Flags, folder: Path, meta: dict[str, Any]) -> None:
+def catch_up(init_wandb: InitWandb, args: Flags, folder: Path, saved: Meta) -> None:
     """For a finished run. wandb gets what it has missed, and a wandb sweep's cell gets the stored scores."""
-    is_behind = meta.get("wandb_step", meta["step"]) < meta["step"]
+    progress = Progress.of(saved)
     is_in_sweep = "WANDB_SWEEP_ID" in os.environ
-    if not is_behind and not is_in_sweep:
+    if progress.wandb_step >= progress.step and not is_in_sweep:
         return
-    run = start(init_wandb, args, folder, meta)
+    run = start(init_wandb, args, folder, Identity.of(saved), progress)
     Tracker(run).finish(0)
     if run and not is_in_sweep:  # Note that it was sent, so that the next command does not send it again.
         for path in (folder / "resume.safetensors", folder / "policy.safetensors"):
             if path.exists():
-                sent = {name: meta[name] for name in ("wandb_id", "wandb_step")}
-                tensors.save(path, safetensors.numpy.load_file(path), {**read_meta(path), **sent})
+                sent = Meta(wandb_id=progress.wandb_id, wandb_step=progress.wandb_step)
+                tensors.save(path, safetensors.numpy.load_file(path), read_meta(path) | sent)
 
 
 class Tracker:

@@ -1,20 +1,4 @@
-import json
-
 import pytest
-
-import xp_inspect
-
-
-@pytest.fixture
-def inspect(run, tmp_path):
-    """-> the command's JSON, or the refusal."""
-
-    def call(command, *flags):
-        outcome = run(xp_inspect, command, "--num-games", 50, "--out", tmp_path / "out", *flags)
-        name = "games" if command == "export" else command
-        return outcome or json.loads((tmp_path / "out" / f"{name}.json").read_text())
-
-    return call
 
 
 @pytest.fixture

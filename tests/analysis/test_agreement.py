@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from hanabi_xp.analysis import recorded
-from hanabi_xp.evaluation.policy import common_game, make_env
+from hanabi_xp.game import make_env, standard_game
+from hanabi_xp.games import recorded
 from tests.helpers import BOT, ROOT, assert_refusal
 
 # Seat 0 holds R1 R1 R1 R2 R2 and seat 1 R3 R3 R4 R4 R5, oldest first.
@@ -26,7 +26,7 @@ def as_actions(tmp_path, content):
     (path := tmp_path / "game.json").write_bytes(
         content if isinstance(content, bytes) else json.dumps(content).encode()
     )
-    game = common_game([], 2)
+    game = standard_game(2)
     return [recorded.checked(make_env(game), game, record)[2:4] for record in recorded.read([path])]
 
 
@@ -88,6 +88,9 @@ def test_a_policy_predicts_its_own_exported_games(inspect, partner, tmp_path):
     ("change", "words"),
     [
         (dict(options=dict(variant="Rainbow (5 Suits)")), ["Rainbow"]),
+        (dict(variant="Rainbow (5 Suits)"), ["Rainbow"]),
+        (dict(variant="4 Suits", options=dict(variantId=0)), ["4 Suits and No Variant"]),
+        (dict(allOrNothing=True), ["allOrNothing"]),
         (dict(options=dict(oneExtraCard=True)), ["oneExtraCard"]),
         (dict(options=dict(variantId=16)), ["variant 'number 16'"]),
         (dict(options=dict(variantId=18)), ["num_colors 3 and 5"]),
@@ -145,3 +148,11 @@ def test_other_files_are_refused(inspect, tmp_path):
     assert_refusal(inspect("agreement", BOT, "--games", policy), "policy.safetensors", "AH2AC2")
     assert_refusal(inspect("agreement", BOT, "--games", tmp_path / "absent.json"), "absent.json")
     assert_refusal(inspect("agreement", BOT), "--games")
+
+
+def test_a_game_counts_once_whatever_copies_a_system_keeps_and_however_it_is_named(inspect, tmp_path):
+    for name in ("games/a.json", "games/.ipynb_checkpoints/a-checkpoint.json"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(json.dumps(GAME))
+    (tmp_path / "games/._a.json").write_bytes(b"\0\5\26\7")
+    assert inspect("agreement", BOT, "--games", tmp_path / "games", tmp_path / "games/../games/a.json")["games"] == 1

@@ -11,12 +11,13 @@ import pytest
 import hanabi_xp
 import ippo_ff
 import xp_eval
-from hanabi_xp.analysis.board import Board
-from hanabi_xp.analysis.colors import relabelling
-from hanabi_xp.analysis.replay import Recorder
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules, play_batch
 from hanabi_xp.evaluation.policy import Entry
+from hanabi_xp.game import relabelling
+from hanabi_xp.games.board import Board
+from hanabi_xp.games.record import Recorder
+from hanabi_xp.training import parse_flags
 from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow
 
 GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
@@ -24,7 +25,7 @@ GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players"
 
 @pytest.mark.parametrize("game", ["mini", "tiny", "2", "5", *slow("3", "4")])
 def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
-    env = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game]))
+    env = ippo_ff.make_env(parse_flags(ippo_ff.Args, GAMES[game]))
     rng = np.random.default_rng(0)
     count = 6
     orders = rng.choice(list(permutations(range(env.num_colors)))[1:], count)

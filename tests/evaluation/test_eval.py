@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-import ippo_ff
-import xp_eval
 from hanabi_xp.evaluation import lineup
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
 from hanabi_xp.evaluation.groups import make_groups
 from hanabi_xp.evaluation.loader import Loader, reproduces
 from hanabi_xp.evaluation.seatings import cross_tables, make_seatings, mixed_tables
+from hanabi_xp.game import make_env
+from hanabi_xp.training.tensors import probe, save
 from tests.evaluation import punctual
 from tests.helpers import (
     DATA,
@@ -47,11 +47,11 @@ def write_punctual(folder, seed, turn, logit=1.0):
     initial_carry, apply = punctual.make_policy(None, {})
     params = {"turn": np.int32(turn), "logit": np.float32(logit)}
     obs = np.zeros((4, 2, 69), np.float32)
-    probe = ippo_ff.probe(apply, params, initial_carry(2), obs, np.ones((4, 2, 11), bool))
+    answers = probe(apply, params, initial_carry(2), obs, np.ones((4, 2, 11), bool))
     meta = dict(format=1, script="punctual", args={"seed": seed}, settings={}, game=punctual.GAME, step=1)
-    ippo_ff.save(
+    save(
         folder / "policy.safetensors",
-        dict(params=params, probe=probe),
+        dict(params=params, probe=answers),
         meta | dict(finished=True, source=Path(punctual.__file__).read_text(), source_hash=""),
     )
     return folder
@@ -232,7 +232,7 @@ def test_a_faulty_partner_is_named(evaluate, trained, tmp_path, source, words):
     ],
 )
 def test_a_bad_file_is_refused_before_the_game_is_built(evaluate, trained, tmp_path, monkeypatch, damage, words):
-    monkeypatch.delattr(xp_eval, "make_env")
+    monkeypatch.delattr(lineup, "make_env")
     damage(shutil.copytree(trained("lstm"), tmp_path / "bad") / "policy.safetensors")
     assert_refusal(evaluate(trained("ff"), tmp_path / "bad"), tmp_path / "bad", words)
     assert not (tmp_path / "out").exists()
@@ -282,6 +282,8 @@ def test_links_to_runs_are_followed_and_what_is_left_out_is_named(evaluate, tmp_
     for name, target in links.items():
         (root / name).symlink_to(target)
     write_punctual(tmp_path / "outside", 4, 4)
+    write_punctual(root / ".ipynb_checkpoints", 6, 1)
+    (root / "._loose.safetensors").write_bytes(b"of a Mac")
     write_punctual(root / "begun", 5, 0).joinpath("policy.safetensors").rename(root / "loose.safetensors")
     (root / "begun" / "metrics.jsonl").touch()
     paths = [policy["path"] for policy in evaluate(root, *SCRIPT)["policies"]]
@@ -379,8 +381,8 @@ def test_progress_goes_to_standard_error(capsys):
 
 @pytest.mark.slow
 def test_the_mini_games_agents_load_and_play_as_the_manual_says(evaluate):
-    groups = evaluate(ROOT / "policies", "--within-groups")["groups"]
-    assert [group["xp"]["n"] for group in groups] == [12] * 3 and all(group["sp"]["mean"] > 5.5 for group in groups)
+    groups = evaluate(*ROOT.glob("policies/ff_*"), "--within-groups")["groups"]
+    assert [group["xp"]["n"] for group in groups] == [12] * 2 and all(group["sp"]["mean"] > 5.5 for group in groups)
 
 
 def test_the_laptop_presets_agents_show_the_gap_at_low_entropy_alone(evaluate):
@@ -401,21 +403,41 @@ def test_the_pools_agents_are_strong_alone_and_weak_together(evaluate):
     assert len(alone) == 6 and min(alone) > 22 and sum(together) / len(together) < 18
 
 
-@pytest.mark.parametrize("players", [2, *slow(3, 4, 5)])
-def test_the_ff_agents_score_what_is_published_for_them(evaluate, players):
-    (published,) = json.loads((ROOT / "docs" / "results" / f"{players}p.json").read_text())["groups"]
-    results = evaluate(f"policies/{players}p", "--max-seatings", max(4, players))
+@pytest.mark.parametrize("folder", ["2p", *slow("cards/2p", "cards/3p", "cards/4p", "cards/5p")])
+def test_the_shipped_agents_score_what_is_published_for_them(evaluate, folder):
+    """The first and the last agent alone, and one table of strangers, to within four standard errors."""
+    name = f"{folder.replace('/', '-')}-shipped" if "/" in folder else folder
+    published = json.loads((ROOT / "docs" / "results" / f"{name}.json").read_text())
+    entries = xp_policy.find_entries([ROOT / "policies" / folder])
+    assert [entry.settings for entry in entries] == [published["groups"][0]["settings"]] * len(published["policies"])
+    env = make_env(published["game"])
+    policies = list(map(Loader(env).load, entries))
+    for seating in [*published["seatings"][:2], published["seatings"][-1]]:
+        played = xp_play.play(env, [policies[index] for index in seating["seats"]], xp_play.Rules(400), 50)
+        assert played["mean"] == pytest.approx(seating["mean"], abs=4 * played["sem"]) and played["sem"] < 0.13
+
+
+def test_the_deals_do_not_depend_on_jaxs_own_settings():
+    env = make_env(punctual.GAME)
+    _, expected = xp_play.deal(env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
+    for setting in (jax.default_prng_impl("rbg"), jax.threefry_partitionable(False)):
+        with setting:
+            np.testing.assert_array_equal(
+                xp_play.deal(env, np.uint32(0), np.arange(50), np.ones(50, bool), True)[1], expected
+            )
+
+
+def test_a_macs_hidden_twin_of_a_checkpoint_is_passed_over(evaluate, tmp_path):
+    write_punctual(tmp_path / "agents", 0, 0).joinpath("policy.safetensors").rename(tmp_path / "agents/a.safetensors")
+    (tmp_path / "agents" / "._a.safetensors").write_bytes(b"\0\5\26\7")
+    assert len(evaluate(tmp_path / "agents", *SCRIPT)["policies"]) == 1
+
+
+def test_two_runs_of_one_seed_are_no_strangers_when_a_setting_is_ignored(evaluate, tmp_path):
+    paths = [ROOT / "policies" / name / f"seed{seed}" for name in ("ff_ent0.01", "ff_ent0.1") for seed in (1, 2)]
+    results = evaluate(*paths, "--ignore-setting", "ent-coef")
     (group,) = results["groups"]
-    assert (
-        len(group["policies"]) == max(4, players) and group["finished"] and group["settings"] == published["settings"]
-    )
-    assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=1)
-
-
-@pytest.mark.parametrize("players", slow(2, 3, 4, 5))
-def test_the_strongest_agents_score_what_is_published_for_them(evaluate, players):
-    (published,) = json.loads((ROOT / "docs" / "results" / f"cards-{players}p-shipped.json").read_text())["groups"]
-    (group,) = evaluate(f"policies/cards/{players}p", "--max-seatings", len(published["policies"]))["groups"]
-    assert len(group["policies"]) > players and group["finished"] and group["settings"] == published["settings"]
-    assert group["sp"]["mean"] == pytest.approx(published["sp"]["mean"], abs=0.5)
-    assert group["xp"]["mean"] == pytest.approx(published["xp"]["mean"], abs=0.5)
+    strangers = [mean for (one, other), mean in means(results).items() if (one - other) % 2]
+    assert (group["xp"]["n"], group["xp"]["disjoint"]) == (8, None)
+    assert group["xp"]["mean"] == pytest.approx(np.mean(strangers))
+    assert "(shared seeds) | 2 |" in (tmp_path / "out" / "intervals.md").read_text()

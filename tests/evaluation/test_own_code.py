@@ -12,7 +12,8 @@ import xp_inspect
 from hanabi_xp import partners
 from hanabi_xp.evaluation import loader
 from hanabi_xp.evaluation.play import Rules, play_batch
-from hanabi_xp.evaluation.policy import find_entries, make_env
+from hanabi_xp.evaluation.policy import find_entries
+from hanabi_xp.game import make_env, read_obs
 from hanabi_xp.training import lineage
 from hanabi_xp.training.tensors import save
 from tests.helpers import DATA, ROOT, assert_refusal, edited, read, rewrite
@@ -20,7 +21,7 @@ from tests.helpers import DATA, ROOT, assert_refusal, edited, read, rewrite
 STOCK = ROOT / "policies" / "ff_ent0.1"
 # Once the deck is empty it always plays its oldest card. No position of a probe need show that.
 LINE = "        return output.carry, output.logits\n"
-RECKLESS = """        is_over = obs[:, env.hands_n_feats, None] == 0
+RECKLESS = """        is_over = read_obs(env, obs).deck[:, :1] == 0
         return output.carry, output.logits + 99 * is_over * (jnp.arange(env.num_moves) == env.hand_size)
 """
 
@@ -40,7 +41,7 @@ def hack(tmp_path):
     script = edited("ippo_ff", tmp_path / "mine" / "ippo_ff.py", (LINE, RECKLESS))
     run = as_trained_by(script.read_text(), STOCK / "seed2", tmp_path / "edited")
     tensors, meta = read(run / "policy.safetensors")
-    early = tensors["probe/obs"][..., make_env(meta["game"]).hands_n_feats] == 1
+    early = read_obs(make_env(meta["game"]), tensors["probe/obs"]).deck.any(-1)
     tensors |= {name: x[early][None] for name, x in tensors.items() if name.startswith("probe/")}
     save(run / "policy.safetensors", tensors, meta)
     return script, run
@@ -75,7 +76,7 @@ def test_every_way_of_loading_a_policy_refuses_unknown_code(run, hack, tmp_path)
         with pytest.raises(hanabi_xp.UserError, match="trust_source"):
             load(folder)
     env = hanabi_xp.load_policy(folder, script=script).env
-    with pytest.raises(SystemExit, match="trust_source"):
+    with pytest.raises(hanabi_xp.UserError, match="trust_source"):
         partners.load(env, [str(folder)])
     assert len(partners.load(env, [str(folder)], script=[str(script)]).partners) == 1
 

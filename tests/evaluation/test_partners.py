@@ -8,7 +8,8 @@ import pytest
 
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules, play_batch
-from hanabi_xp.evaluation.policy import Entry, common_game, make_env
+from hanabi_xp.evaluation.policy import Entry
+from hanabi_xp.game import make_env, standard_game
 from tests.helpers import ROOT, assert_refusal
 
 OBL = ROOT / "examples" / "obl.py"
@@ -39,7 +40,7 @@ def make_policy(env, args):
 
 def test_a_partner_is_told_of_every_games_first_turn_and_its_end(tmp_path):
     (path := tmp_path / "stateful.py").write_text(STATEFUL)
-    env = make_env(common_game([], 2))
+    env = make_env(standard_game(2))
     turns = []
     seats = [Loader(env).load(Entry(path))] * 2
     play_batch(env, seats, Rules(47), np.arange(50), lambda _, table, *rest: turns.append(np.array(table.alive)))
@@ -48,7 +49,7 @@ def test_a_partner_is_told_of_every_games_first_turn_and_its_end(tmp_path):
 
 
 def test_obl_moves_as_jaxmarls_own_agent_does(tmp_path, monkeypatch):
-    env = make_env(common_game([], 2))
+    env = make_env(standard_game(2))
     rng = np.random.default_rng(0)
     from jaxmarl.environments.hanabi.pretrained import OBLAgentR2D2
     from jaxmarl.wrappers.baselines import save_params

@@ -9,6 +9,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import xp_plot
+from hanabi_xp.report import figures
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.learning import learning_curves, unplayed
 from tests.helpers import ROOT, assert_refusal, slow
@@ -19,8 +20,8 @@ from tests.report.scores import made_up
 def test_no_label_prints_over_another_or_the_title(shape):
     results = made_up("a", np.arange(1, shape[0] + 1) / 100, shape[1])
     names = [(str(row), f"WIDE_{row} " + "a_long_setting=0.0005 " * 6 * (row % 2)) for row in range(1, shape[0] + 1)]
-    for figure in xp_plot.draw(
-        *arranged([results], [], names), ["matrix", "blocks"], xp_plot.Look("Title " * 30)
+    for figure in figures.draw(
+        *arranged([results], [], names), ["matrix", "blocks"], figures.Look("Title " * 30)
     ).values():
         FigureCanvasAgg(figure).draw()
         (axes,) = figure.axes
@@ -32,7 +33,7 @@ def test_no_label_prints_over_another_or_the_title(shape):
 @pytest.mark.parametrize("counts, words", [((2, 1, 1), 1), ((3, 3), 0), ((1, 8), 6), ((6, 7), 1)])
 def test_each_of_figure_4s_panels_keeps_its_labels_to_itself(counts, words):
     evaluations = [made_up("a" + " a_long_setting" * words, np.arange(1, count + 1) / 100, 2) for count in counts]
-    figure = xp_plot.panels(evaluations)
+    figure = figures.panels(evaluations)
     (canvas := FigureCanvasAgg(figure)).draw()
     for panel in figure.subfigs:
         (axes,) = panel.axes
@@ -44,17 +45,17 @@ def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores():
     results = made_up("a", [0.1], 3)
     for seating in results["seatings"]:
         seating["mean"] = 21 + seating["seats"][0] / 10
-    (axes,) = xp_plot.matrix(results).axes
+    (axes,) = figures.matrix(results).axes
     assert [text.get_text() for text in axes.get_xticklabels(minor=True)] == ["0", "1", "2"]
     assert axes.images[0].get_clim() == (21, 22)  # at least a point wide
 
 
-def test_no_interval_is_drawn_outside_the_possible_scores():
+def test_a_bar_is_an_interval_only_where_there_is_one():
     results = made_up("a", [0.1, 0.01], 3)
-    results["groups"][0]["xp"]["ci95"] = [20, 31]
-    results["groups"][1]["xp"]["ci95"] = [-9, 4]
-    (bars,) = xp_plot.entropy(results).axes[0].collections
-    assert np.array(bars.get_segments())[..., 1].tolist() == [[0, 4], [20, 25]]
+    results["groups"][0]["xp"]["ci95"] = [20, 25]
+    figure = figures.entropy(results)
+    ends = [bar.get_segments()[0][:, 1].tolist() for bar in figure.axes[0].collections]
+    assert ends == [[13, 19], [20, 25]] and "worst seating" in figure.legends[0].get_title().get_text()
 
 
 def test_groups_are_renamed_and_reordered_in_every_table_and_figure(run, tmp_path):
@@ -62,15 +63,10 @@ def test_groups_are_renamed_and_reordered_in_every_table_and_figure(run, tmp_pat
     (path := tmp_path / "results.json").write_text(text := json.dumps(results))
     order = ["ent_coef=0.2", "3"]
     rename = [("ent_coef=0.01", "Low"), ("a", "FF")]
-    assert (
-        run(xp_plot, path, "--order", *order, "--rename", *rename[0], "--rename", *rename[1], "--figures", "entropy")
-        == 0
-    )
-    for name, expected in dict(
-        table1=["2P: FF ent_coef=0.2", "2P: FF ent_coef=0.25", "2P: Low"], table2=["FF", "FF", "Low"]
-    ).items():
-        assert [row.split(",")[0] for row in (tmp_path / f"{name}.csv").read_text().splitlines()[1:]] == expected
-    (axes,) = xp_plot.matrix(*arranged([results], order, rename)).axes
+    assert run(xp_plot, path, "--order", *order, "--rename", *rename[0], "--rename", *rename[1]) == 0
+    rows = (tmp_path / "table1.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[0] for row in rows] == ["2P: FF ent_coef=0.2", "2P: FF ent_coef=0.25", "Low"]
+    (axes,) = figures.matrix(*arranged([results], order, rename)).axes
     assert axes.get_yticklabels()[2].get_text() == "Low" and list(axes.images[0].get_array()[0]) == [
         24,
         9,

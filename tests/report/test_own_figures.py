@@ -6,11 +6,14 @@ import shutil
 
 import numpy as np
 import pytest
+from matplotlib import cycler
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 
 import hanabi_xp
 import xp_plot
 from hanabi_xp.report.learning import learning_curves, unplayed
+from hanabi_xp.report.tables import as_shown
 from hanabi_xp.sweep.cli import draw_varied
 from tests.helpers import ROOT, assert_refusal
 from tests.report.scores import made_up
@@ -37,15 +40,16 @@ def test_a_setting_that_is_a_word_gets_a_tick_for_each_value():
 def test_a_sweep_draws_what_it_varied_and_a_later_evaluation_removes_that(tmp_path):
     results = hanabi_xp.load_results(RESULTS / "lambda.json")
     results.save(tmp_path)
-    assert draw_varied(results.data, tmp_path) == [tmp_path / "by_gae_lambda.png"]
+    draw_varied(as_shown(results.data), tmp_path)
+    assert (tmp_path / "by_gae_lambda.png").exists()
     (tmp_path / "by_hand.png").touch()
-    hanabi_xp.load_results(RESULTS / "3p.json").save(tmp_path)
+    hanabi_xp.load_results(RESULTS / "cards-3p-shipped.json").save(tmp_path)
     assert [path.name for path in tmp_path.glob("by_*")] == ["by_hand.png"]
 
 
 def test_maths_is_set_only_on_request(run, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(made_up("a_b", [0.1, 0.25], 2)))
-    flags = tmp_path, "--figures", "blocks", "--rename", "ent_coef=0.25", r"IPPO_1 $\alpha_0 = 0.25$ α ≥"
+    flags = tmp_path, "--rename", "ent_coef=0.25", r"IPPO_1 $\alpha_0 = 0.25$ α ≥"
     assert run(xp_plot, *flags, "--title", "a $x^$") == 0
     assert r"IPPO\_1 \$\textbackslash{}alpha\_0" in (tmp_path / "table1.tex").read_text()
     assert run(xp_plot, *flags, "--math") == 0
@@ -94,7 +98,9 @@ def test_learning_curves_are_smoothed_and_count_the_seeds_that_have_data(tmp_pat
 
 
 def test_metrics_draw_curves_without_being_told_twice(run, tmp_path):
-    assert_refusal(run(xp_plot, RESULTS / "3p.json", "--metrics", "charts/hints", "--out", tmp_path), "charts/hints")
+    assert_refusal(
+        run(xp_plot, RESULTS / "cards-3p-shipped.json", "--metrics", "charts/hints", "--out", tmp_path), "charts/hints"
+    )
 
 
 def test_a_sample_of_seatings_is_marked_in_every_table_and_blamed_by_beside(run, tmp_path):
@@ -103,9 +109,7 @@ def test_a_sample_of_seatings_is_marked_in_every_table_and_blamed_by_beside(run,
     results["seatings"].pop(1)
     (tmp_path / "results.json").write_text(json.dumps(results))
     assert run(xp_plot, tmp_path) == 0
-    assert all(
-        "(sampled seatings)" in (tmp_path / f"{name}.tex").read_text() for name in ("table1", "table2", "intervals")
-    )
+    assert all("(sampled seatings)" in (tmp_path / f"{name}.tex").read_text() for name in ("table1", "intervals"))
     assert_refusal(run(xp_plot, tmp_path, "--beside", tmp_path), "--max-seatings")
 
 
@@ -119,3 +123,25 @@ def test_a_fresh_notebook_shows_the_picture():
         client.execute_interactive(code, timeout=200, output_hook=lambda message: outputs.append(message["content"]))
     (shown,) = (output["data"] for output in outputs if "data" in output)
     assert base64.b64decode(shown["image/png"]).startswith(b"\x89PNG")
+
+
+def test_a_formula_breaks_no_table(run, tmp_path):
+    (tmp_path / "results.json").write_text(json.dumps(made_up("a", [0.1], 2)))
+    assert run(xp_plot, tmp_path, "--math", "--rename", "1", r"$p(a|s) & \|x\|$") == 0
+    assert (tmp_path / "table1.md").read_text().splitlines()[2].count("|") == 4
+    assert r"$p(a|s) \& \|x\|$ & 24" in (tmp_path / "table1.tex").read_text()
+
+
+@pytest.mark.parametrize("style", ["seaborn-v0_8-whitegrid", "dark_background", "default"])
+def test_a_heatmaps_numbers_can_be_read_in_any_style(style):
+    (axes,) = hanabi_xp.plot(hanabi_xp.Results(made_up("a", [0.1], 4)), style=style).axes
+    (image,) = axes.images
+    for text, cell in zip(axes.texts, image.to_rgba(image.get_array()).reshape(-1, 4), strict=True):
+        assert abs(np.dot(to_rgb(text.get_color()) - cell[:3], [0.2126, 0.7152, 0.0722])) > 0.4
+    assert not any(line.get_visible() for line in axes.get_xgridlines())
+
+
+def test_no_two_lines_look_alike_with_a_short_cycle_of_colours():
+    results = hanabi_xp.Results(made_up("a", [0.1, 0.2], 2, lambdas=np.arange(12) / 12))
+    (axes,) = hanabi_xp.plot(results, "entropy", style=[{"axes.prop_cycle": cycler(color=["k"])}]).axes
+    assert len({(line.get_color(), line.get_marker(), line.get_linestyle()) for line in axes.lines}) == 24

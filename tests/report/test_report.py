@@ -8,42 +8,58 @@ import pytest
 import scipy.stats
 
 import xp_plot
-from benchmarks.coverage import coverage
-from hanabi_xp.evaluation.stats import summarise
+from benchmarks.coverage import coverage, real_coverage
+from hanabi_xp import Results, load_results
+from hanabi_xp.evaluation.stats import FEWEST_SEEDS
+from hanabi_xp.report import figures
 from tests.helpers import DATA, ROOT, assert_refusal
-from tests.report.scores import made_up, played
+from tests.report.scores import made_up, played, summary_of
 
 
 def test_with_additive_seeds_the_interval_is_students():
-    skill = np.array([3.0, 4, 6, 9])
-    summary = summarise(range(4), 2, played(lambda a, b: (skill[a] + skill[b]) / 2 + (a == b) * skill[a], 4))
+    skill = np.array([3.0, 4, 6, 9, 5, 5, 7, 2])
+    summary = summary_of(played(lambda a, b: (skill[a] + skill[b]) / 2 + (a == b) * skill[a], 8), range(8))
     expected = scipy.stats.ttest_1samp(skill, 0).confidence_interval()
     np.testing.assert_allclose([summary["xp"]["ci95"], summary["gap"]["ci95"]], [expected] * 2)
 
 
 def test_the_deals_luck_widens_xp_and_cancels_in_the_gap():
-    summary = summarise(range(3), 2, played(lambda a, b: 5, 3, blocks=(-1, 1)))
-    np.testing.assert_allclose(summary["xp"]["ci95"], scipy.stats.t.interval(0.95, 2, 5))
+    summary = summary_of(played(lambda a, b: 5, 8, blocks=(-1, 1)), range(8))
+    np.testing.assert_allclose(summary["xp"]["ci95"], scipy.stats.t.interval(0.95, 7, 5))
     assert summary["gap"]["ci95"] == [0, 0]
 
 
-def test_too_few_seeds_give_null():
-    scores = played(lambda a, b: a + b, 2)
-    assert summarise([0], 2, scores)["xp"] is None and summarise([0, 1], 2, scores)["xp"]["ci95"] is None
+def test_an_interval_stays_within_the_possible_scores():
+    summary = summary_of(played(lambda a, b: 25.0 * (a == b or a * b > 0), 8), range(8))
+    assert 0 < summary["xp"]["ci95"][0] < 18 and summary["xp"]["ci95"][1] == 25
+
+
+def test_too_few_seeds_give_the_worst_and_the_best_seating_and_one_its_standard_error():
+    scores = played(lambda a, b: a + b, 7)
+    xp = summary_of(scores, range(7))["xp"]
+    assert summary_of(scores, [0])["xp"] is None and (xp["ci95"], xp["worst"], xp["best"]) == (None, 1, 11)
+    assert "1.00 to 11.00" in repr(Results(made_up("a", [0.1], 4))) and "95%" not in repr(
+        Results(made_up("a", [0.1], 7))
+    )
+    assert "24.00 (s.e. 0.25)" in repr(Results(made_up("a", [0.1], 1)))
 
 
 def test_the_papers_error_bar_is_over_disjoint_pairs():
     scores = played(lambda a, b: 10 * a + b, 7)
     means = [5.5, 27.5, 49.5]  # of seeds 0 and 1, 2 and 3, 4 and 5, each in both orders
-    assert summarise(range(7), 2, scores)["xp"]["disjoint"] == pytest.approx(
-        dict(mean=27.5, sem=scipy.stats.sem(means), n=3)
-    )
-    assert summarise(range(3), 2, scores)["xp"]["disjoint"] is None
+    expected = dict(mean=27.5, sem=scipy.stats.sem(means), n=3)
+    assert summary_of(scores, range(7))["xp"]["disjoint"] == pytest.approx(expected)
+    assert summary_of(scores, range(3))["xp"]["disjoint"] is None
 
 
-def test_coverage_is_near_95_and_falls_short_with_two_conventions():
-    assert min(coverage("seeds differ in skill", 4, 400)) > 0.92
-    assert 0.8 < coverage("two conventions, even", 4, 400)[0] < 0.92  # All four agree one time in eight.
+@pytest.mark.parametrize("name", ["cards-low", "cards-high"])
+def test_the_interval_holds_on_real_matrices_from_the_fewest_seeds_that_get_one(name):
+    matrix = load_results(ROOT / "docs" / "results" / f"{name}.json").matrix
+    assert real_coverage(matrix, 4) < 0.85 and real_coverage(matrix, FEWEST_SEEDS) > 0.93
+
+
+def test_coverage_is_near_95_in_a_simulated_world():
+    assert min(coverage("seeds differ in skill", FEWEST_SEEDS, 300)) > 0.92
 
 
 @pytest.mark.parametrize("world", ["seeds differ in skill", "pairs differ in fit"])
@@ -53,17 +69,17 @@ def test_a_sample_of_seatings_keeps_the_coverage(world):
 
 def test_the_matrices_show_the_right_numbers_in_the_right_places():
     results = made_up("a", [0.1, 0.01], 2)  # The figures sort by coefficient, so policies 2 and 3 come first.
-    np.testing.assert_array_equal(xp_plot.matrix(results).axes[0].images[0].get_array()[0], [24, 9, 6, 7])
-    texts = [text.get_text() for text in xp_plot.blocks(results).axes[0].texts]
+    np.testing.assert_array_equal(figures.matrix(results).axes[0].images[0].get_array()[0], [24, 9, 6, 7])
+    texts = [text.get_text() for text in figures.blocks(results).axes[0].texts]
     assert texts == ["10.00\n(24.00)", "8.00", "4.00", "2.00\n(24.00)"]
-    sp, xp = xp_plot.entropy(results).axes[0].lines
+    sp, xp = figures.entropy(results).axes[0].lines
     assert sp.get_xydata().tolist() == [[0.01, 24], [0.1, 24]] and list(xp.get_ydata()) == [10, 2]
 
 
 def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
     high = made_up("a", [0.1, 0.01], 2)
     low = made_up("b", [0.1], 2)  # blocks of 10, 8, 4 and 2; and of 2
-    left, right = (axes for axes in xp_plot.panels([high, low]).axes if axes.images)
+    left, right = (axes for axes in figures.panels([high, low]).axes if axes.images)
     assert left.images[0].get_clim() == right.images[0].get_clim() == (2, 10)
     assert [text.get_color() for text in left.texts] == ["black", "black", "white", "white"]
     assert [(text.get_text(), text.get_color()) for text in right.texts] == [("2.00\n(24.00)", "white")]
@@ -72,7 +88,7 @@ def test_panels_keep_their_own_numbers_and_share_a_colour_scale():
 def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_path):
     whole = made_up("a", [0.1, 0.01], 2)
     files = dict(whole=whole, within=whole | {"seatings": whole["seatings"][:2]}, broken={"format": 1})
-    files["three"] = json.loads((ROOT / "docs" / "results" / "3p.json").read_text())
+    files["three"] = json.loads((ROOT / "docs" / "results" / "cards-3p-shipped.json").read_text())
     for name, results in files.items():
         (tmp_path / f"{name}.json").write_text(json.dumps(results))
     first = tmp_path / "whole.json"
@@ -100,21 +116,23 @@ def test_names_stay_text_in_every_output(run, tmp_path):
 
 
 def test_table_2_has_the_papers_layout_and_no_name_is_a_formula(tmp_path):
-    results = made_up("=cmd", [0.05], 2)
-    xp_plot.write_all(results, tmp_path, only=["blocks"])
-    head, _, row = (tmp_path / "table2.md").read_text().splitlines()
-    assert (head, row) == ("| Entropy | GAE | SP | XP |", "| 0.05 | 0.9 | 24.00 ± 0.00 | 2.00 ± 1.00 |")
-    results["groups"][0]["finished"] = False
-    xp_plot.write_all(results, tmp_path, only=["blocks"])
+    results = Results(made_up("=cmd", [0.05], 2, lambdas=(0.5, 0.9)))
+    results.save(tmp_path)
+    head, _, row, _ = (tmp_path / "table2.md").read_text().splitlines()
+    assert (head, row) == ("| Entropy | GAE | SP | XP |", "| 0.05 | 0.5 | 24.00 ± 0.00 | 2.00 ± 1.00 |")
+    results.groups[0]["finished"] = False
+    results.save(tmp_path)
     assert (tmp_path / "table2.csv").read_text().splitlines()[1].startswith("'=cmd (unfinished),")
+    Results(made_up("a", [0.05, 0.1], 2)).save(tmp_path)
+    assert not list(tmp_path.glob("table2*"))
 
 
 def test_table_2_tells_a_repeated_seed_and_mixed_sources_apart(tmp_path):
-    results = made_up("a", [0.05, 0.05], 2)
-    results["groups"][0]["sources"] = ["one", "other"]
-    xp_plot.write_all(results, tmp_path, only=["blocks"])
+    results = Results(made_up("a", [0.05, 0.05], 2, lambdas=(0.5, 0.9)))
+    results.groups[0]["sources"] = ["one", "other"]
+    results.save(tmp_path)
     rows = (tmp_path / "table2.md").read_text().splitlines()[2:]
-    assert [row.split(" | ")[0] for row in rows] == ["| a (mixed sources)", "| a #2"]
+    assert [row.split(" | ")[0] for row in rows] == ["| a (mixed sources)", "| a", "| a #2", "| a #2"]
 
 
 def test_format_1_results_are_drawn(run, tmp_path):

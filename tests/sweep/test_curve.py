@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import pytest
 import wandb
 
 import xp_eval
 import xp_sweep
 from hanabi_xp.sweep import local
+from hanabi_xp.training.identity import Progress, as_meta
 from tests.helpers import ROOT, TINY, brake, edited, read, rewrite, wandb_history, wandb_records
 
 
@@ -28,7 +30,7 @@ def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path
     def put(one, name, step, shipped):
         (path := one.folder / f"{name}.safetensors").parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / "policies" / shipped / f"seed{one.args.seed}" / "policy.safetensors", path)
-        rewrite(path, **one.meta, step=step, finished=read(path)[1]["step"] == step)
+        rewrite(path, **as_meta(one.identity, Progress(step, read(path)[1]["step"] == step)))
 
     def sent():
         return [
@@ -49,7 +51,7 @@ def test_a_snapshot_is_scored_and_sent_once_when_every_seed_has_it(run, tmp_path
 
     wandb.init(dir=tmp_path).finish()  # wandb's process keeps the working folder that it began in.
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
     monkeypatch.setattr(local, "train", train)
     monkeypatch.setattr(local, "start", evaluate)
     last = 610 * 8192

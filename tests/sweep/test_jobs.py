@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
-from hanabi_xp.sweep import cli, runs, slurm
+from hanabi_xp.sweep import cli, slurm, status
+from hanabi_xp.sweep.experiments import Setting
+from hanabi_xp.sweep.runs import plan
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ def test_a_job_has_its_cores_and_not_the_login_nodes_wandb(submitted, program, t
 def test_ctrl_c_cancels_the_job_that_evaluates_the_curve(submitted, program, tmp_path, monkeypatch):
     program("scancel", 'echo "$@" > cancelled')
     options = cli.Sweep(runs=tmp_path, cluster=slurm.Cluster(slurm=True))
-    planned, _ = cli.plan([cli.Setting("ippo_ff", {}, (1,))], ["--num-snapshots", "2"], tmp_path)
+    planned, _ = plan([Setting("ippo_ff", {}, (1,))], ["--num-snapshots", "2"], tmp_path)
     (planned[0].folder / "snapshots").mkdir(parents=True)
     (planned[0].folder / "snapshots" / "1.safetensors").touch()
 
@@ -125,6 +127,6 @@ def test_a_stopped_job_is_queued_again_though_squeue_fails(program, tmp_path, mo
 def test_a_job_in_a_hidden_partition_is_seen_and_a_silent_slurm_fails_none(program, tmp_path):
     (tmp_path / "sweep.json").write_text('{"command": ["python", "a.py"], "total": 9, "job": "7_0"}')
     program("squeue", 'case "$*" in *--all*) echo 7_0 PENDING;; esac')
-    assert runs.status([tmp_path])[1] == "1 queued"
+    assert status.status([tmp_path])[1] == "1 queued"
     program("squeue", "exit 1")
-    assert runs.status([tmp_path])[1] == "1 unknown"
+    assert status.status([tmp_path])[1] == "1 unknown"

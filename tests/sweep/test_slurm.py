@@ -17,6 +17,7 @@ import pytest
 
 from hanabi_xp.sweep import runs as xp_runs
 from hanabi_xp.sweep import slurm as xp_slurm
+from hanabi_xp.sweep import status
 from tests.helpers import ROOT, TINY, assert_same_run, brake, edited, read
 from tests.sweep.test_curve import assert_the_curve_begins_before_the_training_ends
 
@@ -87,11 +88,11 @@ def test_jobs_are_cancelled_requeued_and_finish_with_identical_tensors(slurm, tr
     Path("slow").touch()
     sweep = [sys.executable, ROOT / "xp_sweep.py", "grid", "mine.py", *TINY, "--seeds", "1", "2", "--num-games", "50"]
     sweep += ["--slurm", "--gpus", "0", "--cpus", "1"]
-    folder = xp_runs.Run(tmp_path / "mine.py", TINY, Path("runs")).folder
+    folder = xp_runs.PlannedRun(tmp_path / "mine.py", TINY, Path("runs")).folder
 
     def goes_on():
-        step = xp_runs.progress(folder)[0]
-        until(lambda: xp_runs.progress(folder)[0] > step + 100)
+        step = status.progress(folder)[0]
+        until(lambda: status.progress(folder)[0] > step + 100)
 
     def resumptions():
         return (folder / "train.log").read_text().count("Resuming from step")
@@ -104,8 +105,8 @@ def test_jobs_are_cancelled_requeued_and_finish_with_identical_tensors(slurm, tr
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
     until(lambda: xp_slurm.queue() == {})
-    assert read(folder / "resume.safetensors")[1]["step"] == xp_runs.progress(folder)[0]
-    assert xp_runs.state_of(folder, {}) == "stopped"
+    assert read(folder / "resume.safetensors")[1]["step"] == status.progress(folder)[0]
+    assert status.state_of(folder, {}) == "stopped"
 
     subprocess.run([*sweep, "--detach"], check=True)
     job = xp_runs.noted(folder)["job"]
@@ -114,7 +115,7 @@ def test_jobs_are_cancelled_requeued_and_finish_with_identical_tensors(slurm, tr
     for count, command in enumerate(["scancel --signal=USR2", "scancel --signal=TERM", "scontrol requeue"], 1):
         until(lambda count=count: resumptions() == count)
         goes_on()
-        assert xp_runs.state_of(folder, xp_slurm.queue()) == "running"
+        assert status.state_of(folder, xp_slurm.queue()) == "running"
         subprocess.run([*command.split(), job], check=True)
     Path("slow").unlink()
     assert "Submitted 0 jobs; 2 were in the queue" in process.communicate(timeout=400)[0] and process.returncode == 0

@@ -13,15 +13,20 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import pytest
 
 import ppo_cards
 import xp_eval
 import xp_sweep
-from hanabi_xp.report.tables import as_markdown, sweep_table
+from hanabi_xp.report.formats import as_markdown
+from hanabi_xp.report.tables import sweep_table
+from hanabi_xp.sweep import commands as sweeps
 from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
+from hanabi_xp.sweep import status
+from hanabi_xp.sweep.runs import plan
 from hanabi_xp.training import parse_flags
 from tests.helpers import (
     DATA,
@@ -37,14 +42,14 @@ from tests.helpers import (
     wait_for,
 )
 
-TRAINERS = {trainer.SCRIPT: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
+TRAINERS = {trainer.__name__: trainer for trainer, _ in map(load, ("ff", "lstm", "local"))}
 
 
 @pytest.fixture
 def sweep(run, tmp_path, monkeypatch, capsys):
     """In this process -> (what it exits with, its output)."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(xp_sweep.jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
 
     def call(*flags):
         capsys.readouterr()
@@ -63,7 +68,10 @@ def planned(sweep, tmp_path):
         outcome, out = sweep(*flags, "--dry-run")
         assert outcome == 0 and not list(tmp_path.glob("runs"))
         commands = [shlex.split(line) for line in out.splitlines()]
-        runs = [{"script": Path(c[1]).stem} | vars(TRAINERS[Path(c[1]).stem].parse_args(c[2:])) for c in commands]
+        scripts = [Path(command[1]).stem for command in commands]
+        runs = [
+            {"script": s} | vars(parse_flags(TRAINERS[s].Args, c[2:])) for s, c in zip(scripts, commands, strict=True)
+        ]
         assert len({run["run_dir"] for run in runs}) == len(runs)
         return {run["run_dir"]: run for run in runs}
 
@@ -73,7 +81,7 @@ def planned(sweep, tmp_path):
 def tally(runs, *names):
     """Counts the runs by these flags, having checked that all other settings are the paper's."""
     for run in runs.values():
-        default = vars(TRAINERS[run["script"]].parse_args(["--num-players", str(run["num_players"])]))
+        default = vars(parse_flags(TRAINERS[run["script"]].Args, ["--num-players", str(run["num_players"])]))
         assert {name for name in default if default[name] != run[name]} <= {*names, "seed", "run_dir"}
     return Counter(tuple(run.get(name) for name in ("script", *names)) for run in runs.values())
 
@@ -160,8 +168,8 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(sweep, tmp_path, flag
 
 
 def test_the_papers_scores_stand_only_beside_its_settings(tmp_path):
-    assert not xp_sweep.plan(xp_experiments.TABLE1[:1], ["--total-timesteps", "1e9"], tmp_path)[1]
-    runs, published = xp_sweep.plan(xp_experiments.TABLE1[-1:], ["--track", "--save-minutes", "1"], tmp_path)
+    assert not plan(xp_experiments.TABLE1[:1], ["--total-timesteps", "1e9"], tmp_path)[1]
+    runs, published = plan(xp_experiments.TABLE1[-1:], ["--track", "--save-minutes", "1"], tmp_path)
     results = json.loads((DATA / "format1" / "results.json").read_text())
     text = as_markdown(sweep_table([results], {results["policies"][0]["path"]: published[runs[0].folder]}))
     assert "The paper's XP" in text and text.count("| 23.73 ± 0.02 | 23.59 ± 0.03 |") == 1
@@ -183,10 +191,11 @@ def test_find_alpha_takes_the_lowest_that_closes_the_gap_and_still_learns():
 
 def test_each_job_gets_a_gpu_or_a_share_of_the_cores(monkeypatch):
     monkeypatch.setattr(xp_local, "entry_points", lambda group: ["a plugin for CUDA"])
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 4, 5, 6})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 4, 5, 6}, raising=False)
+    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
-    assert [slot.env for slot in xp_local.make_slots(None)] == [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in "31"]
+    assert [slot.env["CUDA_VISIBLE_DEVICES"] for slot in xp_local.make_slots(None)] == ["3", "1"]
     assert all(slot.env["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" for slot in xp_local.make_slots(3))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert [slot.cores for slot in xp_local.make_slots(2)] == [[2, 3], [4, 5]]
@@ -199,7 +208,7 @@ def hacked(sweep, tmp_path):
     line = "    args = parse_flags(Args)\n"
     hack = "    assert args.seed != 2 or Path('mended').exists(), 'a bad node'\n"
     edited("ippo_ff", tmp_path / "mine.py", (line, line + hack), brake(0.2))
-    runs, _ = xp_sweep.plan([xp_experiments.Setting("mine.py", {}, (1, 2))], TINY, Path("runs"))
+    runs, _ = plan([xp_experiments.Setting("mine.py", {}, (1, 2))], TINY, Path("runs"))
     return ["grid", "mine.py", *TINY, "--seeds", "2", "1", "--jobs", "1", "--num-games", "50"], [r.folder for r in runs]
 
 
@@ -229,14 +238,10 @@ def test_a_failure_stops_no_other_run_and_only_it_is_tried_again(sweep, hacked, 
     (group,) = json.loads(Path("results/grid/results.json").read_text())["groups"]
     assert group["sp"]["n"] == 2 and f"{group['sp']['mean']:.2f}" in Path("results/grid/summary.md").read_text()
 
-    with open("mine.py", "a") as file:
-        file.write("# An edit: the old runs are not this script's.\n")
-    assert len(sweep(*flags, "--dry-run")[1].splitlines()) == 2
-
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"total": 1}'])
 def test_a_finished_sweep_survives_a_damaged_note_and_late_snapshots(sweep, trained, evaluating_here, damage):
-    (one,), _ = xp_sweep.plan([xp_experiments.Setting("ippo_ff", {}, (1,))], TINY, Path("runs"))
+    (one,), _ = plan([xp_experiments.Setting("ippo_ff", {}, (1,))], TINY, Path("runs"))
     shutil.copytree(trained("ff"), one.folder)
     (one.folder / "sweep.json").write_text(damage)
     assert "sweep.json is damaged" in sweep("status")[1]
@@ -254,7 +259,7 @@ def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
     Path("mended").touch()
     process = subprocess.Popen([sys.executable, ROOT / "xp_sweep.py", *flags, "--seeds", "1", "2"])
     try:
-        wait_for(lambda: xp_runs.progress(first)[0] > 100, process)
+        wait_for(lambda: status.progress(first)[0] > 100, process)
         assert states(sweep) == ["running", "waiting"] and " left" in sweep("status")[1].splitlines()[-1]
         process.send_signal(number)
         assert process.wait(60) in (130, -signal.SIGKILL)
@@ -270,7 +275,7 @@ def test_a_stopped_sweep_leaves_no_orphan(sweep, hacked, trained, number):
 @pytest.mark.slow
 def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, monkeypatch):
     settings = [xp_experiments.Setting("ippo_ff", {"ent_coef": alpha}, (1, 2, 3)) for alpha in (0.05, 0.2)]
-    for one in xp_sweep.plan(settings, TINY, Path("runs"))[0]:
+    for one in plan(settings, TINY, Path("runs"))[0]:
         shutil.copytree(trained("ff", *one.flags[:2], *one.flags[-2:]), one.folder)
     flags = "find-alpha", "--script", "ippo_ff", "--ent-coefs", 0.2, 0.05, "--seeds", 1, 2, 3, "--num-games", 50, *TINY
     outcome, out = sweep(*flags, "--tolerance", 8, "--min-sp", 0)
@@ -299,12 +304,44 @@ def test_each_experiment_ends_in_its_table_or_figure(sweep, run, evaluating_here
         for one in runs:
             assert run(TRAINERS[one.script.stem], *one.command[2:]) == 0
 
-    settings = [getattr(xp_experiments, name.upper())[row] for row in rows]
+    settings = [getattr(sweeps, name.title()).experiment[row] for row in rows]
     settings = [one._replace(seeds=one.seeds[: one.flags.get("num_players", 2)]) for one in settings]
-    monkeypatch.setattr(xp_experiments, name.upper(), settings)
+    monkeypatch.setattr(getattr(sweeps, name.title()), "experiment", settings)
     monkeypatch.setattr(xp_local, "train", train_here)
     flags = "--preset mini --hand-size 2 --hidden-size 8 --num-envs 4 --num-steps 16 --total-timesteps 64 --num-games 4"
     assert sweep(name, *flags.split())[0] == 0
     summary = list(csv.DictReader(Path("results", name, "summary.csv").read_text().splitlines()))
     assert [int(row["sp_n"]) for row in summary if row["xp_mean"]] == [len(one.seeds) for one in settings]
     assert all(Path("results", name, file).exists() for file in files)
+
+
+@pytest.mark.parametrize("flag", ["--sbatch", "--partition"])
+def test_a_second_line_never_reaches_a_jobs_script(sweep, flag):
+    assert_refusal(sweep("demo", "--slurm", flag, "qos=long\ntouch x")[0], flag, "one line")
+
+
+@pytest.fixture
+def swept(sweep, trained, evaluating_here):
+    """A finished sweep of one seed, by a copy of a trainer -> its flags."""
+    edited("ippo_ff", Path("ippo_ff.py"))
+    (one,), _ = plan([xp_experiments.Setting("ippo_ff.py", {}, (1,))], TINY, Path("runs"))
+    shutil.copytree(trained("ff"), one.folder)
+    flags = "grid", "ippo_ff.py", *TINY, "--num-games", 50, "--seeds", 1
+    assert sweep(*flags)[0] == 0
+    return flags
+
+
+def test_a_sweep_whose_script_was_edited_is_refused_and_changes_nothing(sweep, swept, tmp_path):
+    edited("ippo_ff", Path("ippo_ff.py"), ("eps=1e-5", "eps=1e-6"))
+    before = contents(tmp_path)
+    assert_refusal(sweep(*swept, 2)[0], "was edited", "--resume-anyway", "--exp-name")
+    assert contents(tmp_path) == before
+    assert sweep(*swept, "--resume-anyway")[0] == 0
+
+
+def test_a_run_whose_gpu_is_missing_fails_and_the_earlier_results_stay(sweep, swept, monkeypatch):
+    monkeypatch.setattr(xp_local, "visible_gpus", lambda: ["no-such-card"])
+    before = contents(Path("results"))
+    assert_refusal(sweep(*swept, 2)[0], "1 of 2 runs failed")
+    assert "asked for a GPU" in sweep.err and not list(Path("runs").glob("*/seed2/metrics.jsonl"))
+    assert contents(Path("results")).items() >= before.items() and Path("results/grid/partial/table1.md").exists()

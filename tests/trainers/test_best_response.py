@@ -30,7 +30,7 @@ def hacked(script, folder):
 def test_the_patch_fits_every_trainer_with_the_laptop_preset(script, tmp_path, learner_of):
     trainer = hacked(script, tmp_path)
     env = learner_of("ff").env
-    args = trainer.parse_args(["--preset", "laptop", *TINY, "--partners", str(BOT)])
+    args = parse_flags(trainer.Args, ["--preset", "laptop", *TINY, "--partners", str(BOT)])
     trainer.partners.load(env, args.partners)
     after, _ = trainer.update.eval_shape(env, args, jax.eval_shape(partial(trainer.init_state, env, args)))
     assert after.seating.who.shape == (8, 3)
@@ -40,7 +40,9 @@ def test_partners_play_their_own_game_and_only_the_learners_turns_teach_the_acto
     trainer = hacked("ippo_ff", tmp_path)
     env = learner_of("ff").env
     (tmp_path / "counter.py").write_text(COUNTER)
-    args = trainer.parse_args([*TINY, "--num-steps", "60", "--vf-coef", "0", "--partners", f"{tmp_path}/counter.py"])
+    args = parse_flags(
+        trainer.Args, [*TINY, "--num-steps", "60", "--vf-coef", "0", "--partners", f"{tmp_path}/counter.py"]
+    )
     state = trainer.init_state(env, args)
     batch = jax.device_get(jax.jit(partial(trainer.rollout, env))(args, state)[1])
     np.testing.assert_array_equal(batch.action[~batch.mine], 2 + (batch.turn[~batch.mine] >= 3))

@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 
 import ppo_cards as trainer
-from hanabi_xp.analysis.board import decode
-from hanabi_xp.analysis.colors import relabelling
 from hanabi_xp.evaluation import play
-from hanabi_xp.evaluation.policy import make_env
+from hanabi_xp.game import make_env, relabelling
+from hanabi_xp.games.board import decode
 from hanabi_xp.training import parse_flags
-from hanabi_xp.training.identity import describe
 from tests.helpers import BATCH, BOT, CARDS_TINY, assert_refusal, assert_same_run, metrics, read, slow
 
 GAMES = {"tiny": CARDS_TINY} | {str(n): ["--num-players", str(n), "--hidden-size", "16"] for n in range(2, 6)}
@@ -27,7 +25,7 @@ COUNT = 6  # games at once
 def played(game):
     """Whole games as the evaluator plays them, by moves that seldom misplay, with weights that use every input."""
     args = parse_flags(trainer.Args, GAMES[game])
-    env = make_env(describe(args)["game"])
+    env = make_env(args)
     rng = np.random.default_rng(0)
     table, _ = play.deal(env, np.uint32(0), np.arange(COUNT), np.ones(COUNT, bool), True)
     turns = []
@@ -244,14 +242,13 @@ def test_a_later_update_replays_its_rollout_with_every_ratio_1():
 )
 def test_any_game_gives_an_update(flags):
     args = parse_flags(trainer.Args, flags.split())
-    env = make_env(describe(args)["game"])
+    env = make_env(args)
     state = jax.eval_shape(partial(trainer.init_state, env, args))
     after, _ = trainer.update.eval_shape(env, args, state)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
 
 
-def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "make_env", lambda args: played("tiny").env)
+def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, tmp_path):
     flags = [*CARDS_TINY, "--bomb-weight", 0, "--no-anneal-lr", "--final-ent-coef", "None", "--total-timesteps"]
     assert run(trainer, *flags, 200 * BATCH, "--run-dir", tmp_path / "whole") == 0
     scores = [row.get("charts/episodic_return", 0) for row in metrics(tmp_path / "whole")]

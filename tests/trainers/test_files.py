@@ -27,7 +27,7 @@ def definitions(script):
 
 @pytest.mark.parametrize(
     ("script", "differences"),
-    [("ippo_ff", {*OWN, "LSTM", "unroll_lstm", "CPU_GAMES_PER_PASS", "inputs"}), ("mappo_pp_lstm", {*OWN})],
+    [("ippo_ff", {*OWN, "LSTM", "unroll_lstm", "CPU_GAMES_PER_PASS", "inputs", "LAPTOP"}), ("mappo_pp_lstm", {*OWN})],
 )
 def test_trainers_differ_only_in_their_networks(script, differences):
     ours = definitions(script)
@@ -38,9 +38,8 @@ def test_trainers_differ_only_in_their_networks(script, differences):
 def test_the_card_trainer_has_the_others_game_schedules_and_loop():
     ours = definitions("ppo_cards")
     theirs = definitions("ippo_lstm")
-    shared = (
-        "deal redeal new_games step_games legal_moves log_policy at_update init_wandb log training_loop main".split()
-    )
+    shared = "deal redeal new_games step_games legal_moves log_policy chosen".split()
+    shared += "at_update init_wandb log training_loop main".split()
     assert [ours[name] for name in shared] == [theirs[name] for name in shared]
 
 
@@ -56,7 +55,7 @@ def test_a_trainer_imports_only_the_training_package_of_ours(script):
     nodes = list(ast.walk(ast.parse((ROOT / f"{script}.py").read_text(encoding="utf-8"))))
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    ours = {path.stem for path in [*ROOT.glob("*.py"), *ROOT.glob("compat/*.py")]}
+    ours = {path.stem for path in ROOT.glob("*.py")}
     ours |= {"hanabi_xp", "benchmarks", "examples", "tests"}
     assert [name for name in imported if name.split(".")[0] in ours] == ["hanabi_xp.training"]
 

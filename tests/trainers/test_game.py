@@ -9,6 +9,7 @@ import pytest
 
 import ippo_ff as trainer
 from hanabi_xp.evaluation import play as xp_play
+from hanabi_xp.training import parse_flags
 from tests.helpers import TINY, slow
 
 make_env = trainer.make_env  # the trainer's own, where other tests share the evaluator's
@@ -71,7 +72,7 @@ SLOW = slow(*(["--num-players", players] for players in "345"))
 
 @pytest.mark.parametrize("flags", [TINY, [], *SLOW], ids=["tiny", "2", "3", "4", "5"])
 def test_training_games_agree_with_openspiel_and_never_reuse_a_deal(flags):
-    env = make_env(trainer.parse_args(flags))
+    env = make_env(parse_flags(trainer.Args, flags))
     rng = np.random.default_rng(0)
     count = 8
     step = jax.jit(partial(trainer.step_games, env))

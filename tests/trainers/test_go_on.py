@@ -8,6 +8,9 @@ import pytest
 import ippo_ff
 import ippo_lstm
 import mappo_pp_lstm
+from hanabi_xp.training import parse_flags
+from hanabi_xp.training.identity import describe
+from hanabi_xp.training.tensors import save
 from tests.helpers import BATCH, ROOT, TINY, assert_refusal, contents, metrics, read, rewrite
 
 
@@ -20,23 +23,23 @@ def test_a_run_starts_from_its_parents_weights_and_resumes_from_its_own(run, tra
     assert run(ippo_ff, *flags, BATCH) == 0
     np.testing.assert_equal(weights(tmp_path / "policy.safetensors"), weights(trained("ff") / "policy.safetensors"))
     tensors, meta = read(tmp_path / "resume.safetensors")
-    ippo_ff.save(tmp_path / "resume.safetensors", tensors | {"params/critic/bias": np.float32([7])}, meta)
+    save(tmp_path / "resume.safetensors", tensors | {"params/critic/bias": np.float32([7])}, meta)
     assert run(ippo_ff, *flags, 2 * BATCH) == 0 and weights(tmp_path / "policy.safetensors")["params/critic/bias"] == 7
 
 
 def test_seeds_that_start_from_their_own_earlier_seeds_are_one_group():
     def group(seed, parent):
         flags = "--preset", "laptop", "--seed", str(seed), "--init-from", f"{ROOT}/policies/laptop/{parent}.safetensors"
-        return ippo_ff.describe(ippo_ff.parse_args(list(flags)))["group"]
+        return describe(parse_flags(ippo_ff.Args, list(flags))).group
 
     own = {group(seed, "ent0.25_seed{seed}") for seed in (5, 6, 7, 8)} | {group(1, "ent0.25_seed5")}
-    fresh = ippo_ff.describe(ippo_ff.parse_args(["--preset", "laptop", "--bomb-warmup", "0"]))["group"]
+    fresh = describe(parse_flags(ippo_ff.Args, ["--preset", "laptop", "--bomb-warmup", "0"])).group
     assert len(own) == 1 and len(own | {group(5, "ent0.035_seed5"), fresh}) == 3
 
 
 def test_the_warm_up_starts_again_only_when_asked_for():
     def warm_up(*flags):
-        return ippo_ff.parse_args(["--preset", "laptop", *flags]).bomb_warmup
+        return parse_flags(ippo_ff.Args, ["--preset", "laptop", *flags]).bomb_warmup
 
     assert (warm_up(), warm_up("--init-from", "x"), warm_up("--init_from=x", "--bomb-warmup", "9")) == (2.4e6, 0, 9)
     assert ippo_lstm.Args("laptop", init_from="x").bomb_warmup == 0 < warm_up("--init_from=None")
@@ -101,5 +104,5 @@ def test_runs_that_differ_in_an_ignored_setting_are_one_group(evaluate, tmp_path
     assert [group["xp"]["n"] for group in results["groups"]] == [
         2
     ] and "began from one policy" in capfd.readouterr().err
-    assert results["policies"][1]["name"] == "ippo_ff ent_coef=0.1 pool_seed=2 seed=2"
+    assert results["policies"][1]["name"] == "ippo_ff pool_seed=2 seed=2"
     assert_refusal(evaluate(tmp_path / "runs", "--ignore-setting", "poolseed"), "poolseed", "did you mean pool_seed")

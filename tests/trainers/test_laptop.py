@@ -10,7 +10,7 @@ import pytest
 
 import ippo_ff
 import mappo_pp_lstm
-from hanabi_xp.training import card_features, muon
+from hanabi_xp.training import card_features, muon, parse_flags
 from tests.helpers import BATCH, BOT, DATA, LEARNERS, TINY, load, metrics, slow
 
 GAMES = {"tiny": TINY, "mini": ["--preset", "mini"]} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
@@ -20,7 +20,7 @@ LAPTOP = "--card-features", "--bomb-warmup", "5600"
 @cache
 def positions(game):
     """-> (env, 8 games as they stood at every third turn), from moves that seldom misplay, so that decks run out."""
-    env = ippo_ff.make_env(ippo_ff.parse_args(GAMES[game]))
+    env = ippo_ff.make_env(parse_flags(ippo_ff.Args, GAMES[game]))
     rng = np.random.default_rng(0)
     step = jax.jit(partial(ippo_ff.step_games, env))
     legal = jax.jit(partial(ippo_ff.legal_moves, env))
@@ -87,14 +87,14 @@ def test_without_hint_features_the_others_stay():
     env, games = positions("tiny")
     flags = [*TINY, "--card-features"], [*TINY, "--card-features", "--no-hint-features"]
     seen = jax.jit(partial(ippo_ff.inputs, env))
-    whole, part = (seen(ippo_ff.parse_args(some), games.obs, games.state.step) for some in flags)
+    whole, part = (seen(parse_flags(ippo_ff.Args, some), games.obs, games.state.step) for some in flags)
     np.testing.assert_array_equal(whole[..., : -2 * 2 * (2 + 4)], part)  # two for each hint to each of two partners
 
 
 def test_the_entropy_coefficient_falls_linearly_whatever_the_learning_rate_does():
-    args = ippo_ff.parse_args([*TINY, "--ent-coef", "0.3", "--final-ent-coef", "0.1", "--no-anneal-lr"])
+    args = parse_flags(ippo_ff.Args, [*TINY, "--ent-coef", "0.3", "--final-ent-coef", "0.1", "--no-anneal-lr"])
     assert [ippo_ff.at_update(args, n).ent_coef for n in (1, 101, 200)] == pytest.approx([0.3, 0.2, 0.101])
-    assert ippo_ff.at_update(ippo_ff.parse_args(TINY), 101).ent_coef == 0.05
+    assert ippo_ff.at_update(parse_flags(ippo_ff.Args, TINY), 101).ent_coef == 0.05
 
 
 def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
@@ -123,7 +123,7 @@ def test_with_muon_an_update_moves_a_hidden_layer_by_its_multiple_of_the_learnin
 
 def test_the_additions_give_what_they_gave_when_policies_were_trained_with_them():
     pinned = np.load(DATA / "765735f" / "additions.npz")
-    env = ippo_ff.make_env(ippo_ff.parse_args([]))
+    env = ippo_ff.make_env(parse_flags(ippo_ff.Args, []))
     np.testing.assert_allclose(card_features(env, pinned["obs"]), pinned["features"], atol=1e-6)
     np.testing.assert_allclose(card_features(env, pinned["obs"], False), pinned["without_hints"], atol=1e-6)
     step = muon(10, (jax.tree_util.DictKey("embed"),), pinned["grad"], pinned["momentum"], pinned["grad"])
@@ -137,7 +137,14 @@ def test_muon_and_the_schedule_reach_the_update(trained, name):
     stepped = metrics(trained(name, "--muon", "3"))
     falling = metrics(trained(name, "--final-ent-coef", "0"))
     assert falling[-1]["charts/ent_coef"] == pytest.approx(0.05 / 200)
-    assert len({rows[-1]["losses/param_norm"] for rows in (plain, stepped, falling)}) == 3
+    # The first update's rollout is the same in all three, and its entropy coefficient too.
+    assert falling[0] | {"charts/SPS": 0} == plain[0] | {"charts/SPS": 0}
+    late_entropy = [np.mean([row["losses/entropy"] for row in rows[-40:]]) for rows in (falling, plain)]
+    assert late_entropy[0] < late_entropy[1] - 0.02
+    # Muon's step has singular values near its multiple of the learning rate, so the policy moves further at once.
+    assert np.mean([row["losses/approx_kl"] for row in stepped[:5]]) > 1.2 * np.mean(
+        [row["losses/approx_kl"] for row in plain[:5]]
+    )
 
 
 def test_the_logged_shares_are_those_of_the_games():
@@ -166,7 +173,7 @@ def test_the_logged_shares_are_those_of_the_games():
 @pytest.mark.parametrize("seat", range(3))
 def test_a_seats_own_cards_reach_neither_its_features_nor_the_public_stream(seat):
     env, games = positions("tiny")
-    args = mappo_pp_lstm.parse_args([*TINY, "--card-features"])
+    args = parse_flags(mappo_pp_lstm.Args, [*TINY, "--card-features"])
     hands = games.state.player_hands.copy()
     hands[:, seat] = np.roll(hands[:, seat], 1, -1)
     turn = games.state.step
@@ -190,14 +197,14 @@ def test_a_seats_own_cards_reach_neither_its_features_nor_the_public_stream(seat
 
 
 def test_the_warm_up_weighs_only_the_bomb_outs_and_no_reported_score():
-    args = ippo_ff.parse_args([*TINY, "--bomb-warmup", str(8 * BATCH), "--gamma", "0"])
+    args = parse_flags(ippo_ff.Args, [*TINY, "--bomb-warmup", str(8 * BATCH), "--gamma", "0"])
     schedule = [ippo_ff.at_update(args, number) for number in range(1, 11)]
     assert [now.bomb_weight for now in schedule] == [0, 0, 0, 0, 0.25, 0.5, 0.75, 1, 1, 1]
     reward = np.float32([[1, 0, -7]])
     batch = ippo_ff.Transition(None, np.zeros((1, 3, 1)), *[None] * 4, reward, reward < 0, None)
     assert ippo_ff.gae(schedule[4], batch, batch.value[0]).ravel().tolist() == [1, 0, -1.75]
 
-    env = ippo_ff.make_env(args := ippo_ff.parse_args(TINY))
+    env = ippo_ff.make_env(args := parse_flags(ippo_ff.Args, TINY))
     scores = {0.0: [], 1.0: []}
     for weight, rows in scores.items():
         state = ippo_ff.init_state(env, args)
@@ -209,7 +216,7 @@ def test_the_warm_up_weighs_only_the_bomb_outs_and_no_reported_score():
 
 
 def test_mover_only_makes_the_same_moves_and_keeps_the_movers_rows():
-    env = ippo_ff.make_env(args := ippo_ff.parse_args(TINY))
+    env = ippo_ff.make_env(args := parse_flags(ippo_ff.Args, TINY))
     rollout = jax.jit(partial(ippo_ff.rollout, env))
     state = ippo_ff.init_state(env, args)
     every, mover = (jax.device_get(rollout(replace(args, mover_only=only), state)[1]) for only in (False, True))
@@ -238,7 +245,7 @@ def test_a_laptop_agent_sits_beside_a_paper_agent_and_a_partner_file(trained, ev
     assert len(results["seatings"]) == 9 and all(seating["mean"] > 0 for seating in results["seatings"][1:])
     laptop_group, paper_group, _ = results["groups"]
     assert laptop_group["settings"]["card_features"] and "card_features" not in paper_group["settings"]
-    assert ("card_features=True" in laptop_group["name"]) == (name == "ff")  # Other scripts' names differ anyway.
+    assert laptop_group["settings"]["card_features"] is True
     assert metrics(laptop)[-1]["losses/entropy"] != metrics(trained(name))[-1]["losses/entropy"]
 
 

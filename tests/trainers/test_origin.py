@@ -3,17 +3,17 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ippo_ff
-import xp_sweep
+from hanabi_xp.sweep.experiments import Setting
+from hanabi_xp.sweep.runs import plan
+from hanabi_xp.training import parse_flags
 from hanabi_xp.training.identity import describe
-from tests.helpers import BATCH, ROOT, TINY, assert_refusal, contents, metrics, read, rewrite
+from tests.helpers import BATCH, TINY, assert_refusal, contents, metrics, read, rewrite
 
 CHILD = [*TINY, "--init-from", "parent.safetensors", "--total-timesteps", 4 * BATCH]
 
@@ -37,7 +37,7 @@ def test_a_child_needs_its_parent_only_to_begin(run, parent, at_update, capfd):
 
     parent.unlink()
     assert run(ippo_ff, *CHILD) == 0 and "is finished" in capfd.readouterr().out
-    (planned,), _ = xp_sweep.plan([xp_sweep.Setting("ippo_ff", {}, (1,))], list(map(str, CHILD)), Path("runs"))
+    (planned,), _ = plan([Setting("ippo_ff", {}, (1,))], list(map(str, CHILD)), Path("runs"))
     assert planned.folder == folder and planned.finished()
     assert run(ippo_ff, *CHILD, "--total-timesteps", 6 * BATCH, "--run-dir", folder) == 0
     ended = read(folder / "policy.safetensors")[1]
@@ -56,12 +56,12 @@ def test_a_raised_run_and_its_children_are_no_seeds_of_a_straight_one(run, train
     flags = [*TINY, "--total-timesteps", str(202 * BATCH)]
     raised = shutil.copytree(trained("ff"), tmp_path / "raised")
     assert run(ippo_ff, *flags, "--run-dir", raised) == 0
-    straight = describe(ippo_ff.parse_args(flags))["group"]
+    straight = describe(parse_flags(ippo_ff.Args, flags)).group
     own = read(raised / "policy.safetensors")[1]["group"]
     assert own != straight
     rewrite(raised / "policy.safetensors", group=straight)  # as earlier releases wrote it
-    child = describe(ippo_ff.parse_args([*TINY, "--init-from", str(raised)]))
-    assert child["settings"]["init_from"] == f"{own}@{202 * BATCH}"
+    child = describe(parse_flags(ippo_ff.Args, [*TINY, "--init-from", str(raised)]))
+    assert child.settings["init_from"] == f"{own}@{202 * BATCH}"
 
 
 def test_raising_a_run_keeps_its_weights_although_its_policy_is_cut_short(run, trained, tmp_path):
@@ -104,8 +104,10 @@ def test_a_users_own_log_is_not_taken_for_a_dead_runs(run, tmp_path):
 
 def test_a_parent_is_found_as_xp_eval_finds_it(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    args = ippo_ff.parse_args("--preset laptop --hidden-size 192 --init-from policies/2p/seed5.safetensors".split())
-    assert describe(args)["parent_seed"] == 5
+    args = parse_flags(
+        ippo_ff.Args, "--preset laptop --hidden-size 192 --init-from policies/2p/seed5.safetensors".split()
+    )
+    assert describe(args).parent_seed == 5
     assert_refusal(run(ippo_ff, "--init-from", "~nobody_x/a"), "~nobody_x/a is missing")
 
 
@@ -113,17 +115,3 @@ def test_a_run_says_if_it_ends_before_the_bomb_penalty_begins_and_logs_its_weigh
     assert run(ippo_ff, *TINY, "--total-timesteps", 3 * BATCH, "--bomb-warmup", 6 * BATCH, "--run-dir", tmp_path) == 0
     assert "ends before the penalty for losing the last life begins" in capfd.readouterr().err
     assert [row["charts/bomb_weight"] for row in metrics(tmp_path)] == [0, 0, 0]
-
-
-def test_a_compiled_program_that_was_cut_short_is_stored_again(tmp_path):
-    code = "import jax; from hanabi_xp.training.machine import keep_compiled_programs as keep"
-    code += "; keep(); jax.jit(jax.numpy.sin)(1.0)"
-
-    def warnings():
-        env = os.environ | dict(JAX_COMPILATION_CACHE_DIR=str(tmp_path))
-        return subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, text=True).stderr
-
-    warnings()
-    (entry,) = tmp_path.glob("jit_sin-*-cache")
-    os.truncate(entry, 20)
-    assert "Error reading" in warnings() and "Error reading" not in warnings() and entry.stat().st_size > 20

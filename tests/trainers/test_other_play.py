@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import xp_eval
-from hanabi_xp.analysis.colors import relabelling
+from hanabi_xp.game import relabelling
+from hanabi_xp.training import parse_flags
 from tests.helpers import TINY, TRAINERS, metrics, patched
 
 
@@ -17,7 +18,7 @@ from tests.helpers import TINY, TRAINERS, metrics, patched
 def test_the_patch_fits_every_trainer_with_the_laptop_preset(script, tmp_path, learner_of):
     trainer = patched(script, "other_play", tmp_path)
     env = learner_of("ff").env
-    args = trainer.parse_args(["--preset", "laptop", *TINY])
+    args = parse_flags(trainer.Args, ["--preset", "laptop", *TINY])
     after, _ = trainer.update.eval_shape(env, args, jax.eval_shape(partial(trainer.init_state, env, args)))
     assert after.colors.shape == (8, 3)
 
@@ -39,7 +40,9 @@ def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_p
 
 @pytest.mark.slow
 def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play):
-    args = other_play.parse_args("--preset mini --num-players 3 --num-envs 32 --num-steps 1 --hidden-size 4".split())
+    args = parse_flags(
+        other_play.Args, "--preset mini --num-players 3 --num-envs 32 --num-steps 1 --hidden-size 4".split()
+    )
     env = other_play.make_env(args)
     orders = list(permutations(range(3)))
     rollout = jax.jit(partial(other_play.rollout, env))

@@ -14,26 +14,26 @@ from tests.helpers import BATCH, TINY, edited, imported, metrics, patched
 def copy_with(folder, field, keywords=""):
     folder.mkdir()
     line = "    card_features: bool = False\n"
-    changes = (line, f"    {field}\n{line}"), ("class Args(Flags)", f"class Args(Flags, {keywords})")
+    changes = (line, f"    {field}\n{line}"), ('"mini": MINI})', f'"mini": MINI}}, {keywords})')
     return parse_flags(imported(edited("ippo_ff", folder / "mine.py", *changes)).Args, TINY)
 
 
 def test_a_users_flag_is_a_setting_at_its_default_too(tmp_path):
     one, other = (describe(copy_with(tmp_path / str(x), f"aux_coef: float = {x}")) for x in (0.25, 1.0))
-    assert (one["settings"]["aux_coef"], other["settings"]["aux_coef"]) == (0.25, 1.0)
-    assert one["group"] != other["group"]
+    assert (one.settings["aux_coef"], other.settings["aux_coef"]) == (0.25, 1.0)
+    assert one.group != other.group
 
 
 def test_editing_the_default_of_one_of_our_additions_gives_another_folder(tmp_path):
     stock = imported(edited("ippo_ff", tmp_path / "mine.py"))
     hacked = imported(edited("ippo_ff", tmp_path / "mine.py", ("muon: float = 0", "muon: float = 10")))
-    assert describe(hacked.Args())["group"] != describe(stock.Args())["group"]
-    assert describe(hacked.Args())["group"] == describe(stock.Args(muon=10))["group"]
+    assert describe(hacked.Args()).group != describe(stock.Args()).group
+    assert describe(hacked.Args()).group == describe(stock.Args(muon=10)).group
 
 
 def test_a_flag_can_be_scheduled_or_be_no_setting(tmp_path):
     args = copy_with(tmp_path / "a", "extra: float = 0.5", "scheduled=['extra'], not_settings=['extra']")
-    assert "extra" not in describe(args)["settings"]
+    assert "extra" not in describe(args).settings
     assert jax.tree.structure(args) == jax.tree.structure(replace(args, extra=0.1))
     constant = copy_with(tmp_path / "b", "extra: float = 0.5")
     assert jax.tree.structure(constant) != jax.tree.structure(replace(constant, extra=0.1))
@@ -44,7 +44,7 @@ def test_a_subclass_of_args_keeps_the_presets_and_its_trainer():
     class Mine(ippo_ff.Args):
         extra: int = 1
 
-    assert Mine(preset="mini").hidden_size == 64 and describe(Mine())["script"] == "ippo_ff"
+    assert Mine(preset="mini").hidden_size == 64 and describe(Mine()).script == "ippo_ff"
 
 
 @pytest.mark.parametrize("script", ["ippo_ff", pytest.param("ippo_lstm", marks=pytest.mark.slow)])

@@ -12,6 +12,8 @@ import pytest
 
 from benchmarks import plain
 from hanabi_xp.evaluation import policy as xp_policy
+from hanabi_xp.training.identity import Progress, as_meta, describe
+from hanabi_xp.training.tensors import flatten, probe, save
 from tests.helpers import LEARNERS, edited, imported, load, metrics, slow
 
 every_learner = pytest.mark.parametrize("name", LEARNERS)
@@ -64,7 +66,7 @@ def test_defaults_are_the_papers():
 
 def test_initialisation_is_orthogonal(learner_of):
     it = learner_of("central")
-    for name, x in it.trainer.flatten(jax.device_get(it.trainer.init_state(it.env, it.args).params)).items():
+    for name, x in flatten(jax.device_get(it.trainer.init_state(it.env, it.args).params)).items():
         if x.ndim == 1:
             assert not x.any()
             continue
@@ -215,9 +217,9 @@ def test_the_loaded_policy_gives_the_trainers_probabilities_from_a_blank_memory(
     """Each game and seat is replayed alone from its first turn, so a reset that is early or late shows too."""
     it = played(name)
     initial_carry, apply = it.trainer.make_policy(it.env, asdict(it.args))
-    probe = it.trainer.probe(apply, it.params, initial_carry(8), it.batch.obs[:, :, 0], it.batch.legal)
-    meta = it.trainer.describe(it.args) | dict(step=1, finished=True)
-    it.trainer.save(tmp_path / "policy.safetensors", {"params": it.params, "probe": probe}, meta)
+    answers = probe(apply, it.params, initial_carry(8), it.batch.obs[:, :, 0], it.batch.legal)
+    meta = as_meta(describe(it.args), Progress(step=1, finished=True))
+    save(tmp_path / "policy.safetensors", {"params": it.params, "probe": answers}, meta)
     policy = xp_policy.Loader(it.env).load(*xp_policy.find_entries([tmp_path]))
 
     batch = jax.tree.map(lambda *parts: np.concatenate(parts), it.earlier, it.batch)

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 import pytest
 
+import ippo_lstm
 import ppo_cards
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.training import parse_flags
+from hanabi_xp.training.identity import describe
 from tests.helpers import LEARNERS, load
 
 
@@ -32,9 +34,9 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
     size = {2: 658, 4: 1041, 5: 1280}[players]
     assert f"tensor<128x1024x{players}x{size}xf32>" in text and "tf.aliasing_output" in text  # donated
 
-    deal = xp_play.deal.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool), name != "ff")
+    deal = xp_play.shuffle.trace(env, np.uint32(0), np.arange(5000), np.ones(5000, bool), name != "ff")
     table = deal.out_info[0]
-    initial_carry, apply = trainer.make_policy(env, trainer.describe(args)["args"])
+    initial_carry, apply = trainer.make_policy(env, describe(args).args)
     inputs = state.params, jax.eval_shape(partial(initial_carry, 5000)), table.obs[0], table.legal[0]
     act = jax.jit(apply).trace(*inputs)
     choose = xp_play.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
@@ -72,3 +74,14 @@ def test_initialisation_has_no_batched_qr_which_can_deadlock_a_cpu():
     text = jax.jit(partial(trainer.init_state, trainer.make_env(args), args)).lower().as_text()
     shapes = re.findall(r"geqrf.*: \(tensor<([\dx]+)xf32>", text)
     assert "512x512" in shapes and all(shape.count("x") == 1 for shape in shapes)
+
+
+@pytest.mark.parametrize("trainer", [ippo_lstm, ppo_cards])
+def test_a_gpus_update_has_no_scatter_that_its_deterministic_mode_would_run_serially(trainer, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    args = parse_flags(trainer.Args, ["--num-envs", "12", "--hidden-size", "8"])
+    env = trainer.make_env(args)
+    state = jax.eval_shape(partial(trainer.init_state, env, args))
+    program = str(trainer.update.trace(env, args, state).jaxpr)
+    moves = rf"f32\[[\d,]+,{env.num_moves}\] = scatter-add"
+    assert f",{env.num_moves}]" in program and not re.search(moves, program)

@@ -1,6 +1,7 @@
 """Runs that are killed, resumed and misdirected."""
 
 import errno
+import fcntl
 import os
 import random
 import re
@@ -15,7 +16,9 @@ import pytest
 
 import ippo_ff
 import ippo_lstm
-from hanabi_xp.training import say
+from hanabi_xp.training import parse_flags, say
+from hanabi_xp.training.identity import Progress, as_meta, describe
+from hanabi_xp.training.tensors import save
 from tests.helpers import (
     BATCH,
     LEARNERS,
@@ -207,7 +210,7 @@ def unfinished(trained, tmp_path):
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_save(run, unfinished):
     tensors, meta = read(unfinished / "resume.safetensors")
     tensors["params/critic/bias"] = np.float32([1e30])
-    ippo_ff.save(unfinished / "resume.safetensors", tensors, meta)
+    save(unfinished / "resume.safetensors", tensors, meta)
     before = {path: path.read_bytes() for path in unfinished.glob("*.safetensors")}
     assert_refusal(run(ippo_ff, *TINY, "--save-minutes", 0, "--run-dir", unfinished), "value_loss", "is kept")
     assert contents(unfinished).items() >= before.items()
@@ -228,9 +231,9 @@ def test_an_empty_policy_file_is_written_again_from_the_resume_file(run, trained
 
 def test_a_run_crosses_step_2_to_the_31(run, unfinished):
     total = 2**31 // BATCH + 3
-    args = ippo_ff.parse_args([*TINY, "--total-timesteps", str(total * BATCH)])
+    args = parse_flags(ippo_ff.Args, [*TINY, "--total-timesteps", str(total * BATCH)])
     for path in unfinished.glob("*.safetensors"):
-        rewrite(path, **ippo_ff.describe(args), step=(total - 6) * BATCH)
+        rewrite(path, **as_meta(describe(args), Progress((total - 6) * BATCH)))
     assert run(ippo_ff, *TINY, "--total-timesteps", total * BATCH, "--run-dir", unfinished, "--track") == 0
     rows = metrics(unfinished)
     steps = [(total - left) * BATCH for left in range(5, -1, -1)]
@@ -282,7 +285,7 @@ def test_a_run_of_days_on_a_cpu_says_so_at_once(run, tmp_path, monkeypatch, capf
     monkeypatch.setattr(ippo_lstm.jax, "default_backend", lambda: "cpu")
     for flags, warned in ([], True), (["--preset", "laptop"], False):
         run(ippo_lstm, *flags, "--run-dir", tmp_path)
-        assert ("--preset laptop" in capfd.readouterr().err) == warned
+        assert ("ppo_cards.py" in capfd.readouterr().err) == warned
 
 
 @pytest.mark.slow
@@ -299,3 +302,32 @@ def test_memory_stays_flat_over_ten_times_the_demos_updates(tmp_path):
     finally:
         process.kill()
     assert sizes[1] - sizes[0] < 5000, sizes  # Keeping each update's metrics would take more.
+
+
+def test_a_state_that_other_libraries_wrote_names_their_versions(run, unfinished):
+    tensors, meta = read(unfinished / "resume.safetensors")
+    del tensors["games/state/seat_order"]
+    save(unfinished / "resume.safetensors", tensors, meta | {"versions": meta["versions"] | {"jaxmarl": "0.1.9"}})
+    outcome = run(ippo_ff, *TINY, "--run-dir", unfinished)
+    assert_refusal(outcome, "pip install jaxmarl==0.1.9")
+    assert "--run-dir" not in outcome
+
+
+def test_a_file_system_without_locks_still_has_one_trainer_to_a_folder(run, at_update, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    flags = *TINY, "--total-timesteps", 3 * BATCH, "--run-dir", tmp_path
+    at_update(2, lambda: assert_refusal(run(ippo_ff, *flags), "another process", "delete", ".lock.soft"))
+    assert run(ippo_ff, *flags) == 0 and not (tmp_path / ".lock.soft").exists()
+
+
+def test_a_run_may_have_the_whole_gpu_and_is_told_first_how_to_shrink_harmlessly(run, tmp_path, monkeypatch):
+    def out_of_memory(*_):
+        assert os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.95"
+        raise ippo_ff.jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_MEM_FRACTION", raising=False)
+    monkeypatch.setattr(ippo_ff, "training_loop", out_of_memory)
+    assert_refusal(run(ippo_ff, *TINY, "--run-dir", tmp_path), "out of memory: lower --games-per-pass")

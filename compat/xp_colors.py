@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp.analysis import colors
-
-sys.modules[__name__] = colors

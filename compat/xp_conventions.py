@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp.analysis import conventions
-
-sys.modules[__name__] = conventions

@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp import errors
-
-sys.modules[__name__] = errors

@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp.sweep import local
-
-sys.modules[__name__] = local

@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp.sweep import runs
-
-sys.modules[__name__] = runs

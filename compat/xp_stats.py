@@ -1,5 +1,0 @@
-import sys
-
-from hanabi_xp.evaluation import stats
-
-sys.modules[__name__] = stats

@@ -1,0 +1,1 @@
+"""One game at a time: records, their file formats, and playing as a person."""
