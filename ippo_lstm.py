@@ -579,12 +579,11 @@ def training_loop(args: Args, run: Run) -> None:
     state = run.restore(env, init_state(env, args))
     eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
     train_step = update.lower(env, at_update(args, 1), state).compile()
-    evaluate = greedy_return.lower(env, args, state.params, eval_games).compile()
 
     for number in run.updates():  # from the last save on
         state, metrics = train_step(at_update(args, number), state)  # rollout, advantages, epochs
         if number % args.eval_every == 0 or number == args.num_updates:
-            metrics["charts/greedy_return"] = evaluate(args, state.params, eval_games)
+            metrics["charts/greedy_return"] = greedy_return(env, args, state.params, eval_games)
         log(args, run, number, metrics)
         run.save_if_due(state)
 

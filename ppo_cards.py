@@ -1,6 +1,7 @@
 """PPO for Hanabi with a network that sees cards and not colours. It is our own, and not in the paper.
 
-Each card slot is a token, slots share their weights, and no input names a colour. docs/cards.md has a picture.
+Each card slot is a token, slots share their weights, and no input names a colour. A seat learns a belief
+over its own cards, and the luck of each draw is taken out of the advantages. docs/cards.md has a picture.
 
     python ppo_cards.py --seed 1
 """
@@ -24,7 +25,7 @@ from jax import Array
 from optax import OptState, Params
 from tqdm import tqdm
 
-from hanabi_xp.training import Flags, Observation, Run, copies_left, make_env, open_run, parse_flags, read_obs, say
+from hanabi_xp.training import Flags, Run, copies_left, make_env, open_run, parse_flags, read_obs, say
 
 if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
@@ -40,12 +41,12 @@ class Args(Flags, presets={"laptop": {}, "mini": MINI}):
     """sets the defaults: laptop is standard Hanabi, and mini is a small game"""
     seed: int = 1
     """seeds the weights, the deals and the moves"""
-    total_timesteps: float = 3e6
+    total_timesteps: float = 5e6
     """turns to train for, rounded down to whole updates; raise it to train on in a --run-dir"""
     learning_rate: float = 2e-3
-    """Adam's step size at the first update"""
+    """NAdam's step size at the first update"""
     muon: float = 10
-    """step the hidden layers by Muon, at this multiple of the learning rate; 0 leaves them to Adam"""
+    """step the hidden layers by Muon, at this multiple of the learning rate; 0 leaves them to NAdam"""
     anneal_lr: bool = True
     """lower the learning rate linearly to zero"""
     num_envs: int = 128
@@ -61,8 +62,8 @@ class Args(Flags, presets={"laptop": {}, "mini": MINI}):
     gae_lambda: float = 0.8
     """lambda of generalised advantage estimation"""
     clip_coef: float = 0.2
-    """the clipping range of the probability ratio and of the value"""
-    ent_coef: float = 0.15
+    """the clipping range of the ratio and of the value; it acts only with more epochs or minibatches"""
+    ent_coef: float = 0.18
     """the entropy coefficient at the first update"""
     final_ent_coef: float | None = 0.02
     """it moves linearly to this; None keeps it constant"""
@@ -76,10 +77,10 @@ class Args(Flags, presets={"laptop": {}, "mini": MINI}):
     """steps over which that share comes in: 0 for the first half of them, then rising linearly"""
     hidden_size: int = 128
     """the width of the trunk"""
-    token_size: int = 32
+    token_size: int = 24
     """the width of a card's token"""
-    hint_memory: int = 3
-    """how many of the last hints to its hand each card remembers"""
+    belief_coef: float = 0.5
+    """the weight of the loss that teaches a seat what hints imply about its own cards; 0 keeps no such belief"""
     init_from: str | None = None
     """a policy or run folder whose weights to start from, with no warm-up; {seed} stands for the seed"""
 
@@ -124,9 +125,16 @@ class Games(NamedTuple):
     obs: Array  # [games, obs_size], of the seat that is to move
 
 
+def squash(state: State) -> State:
+    """JaxMARL has a row for each discard, and only ever reads their sum. With two rows the game is far faster."""
+    total = state.discard_pile[:, 0] + state.discard_pile[:, 1]
+    pile = jnp.stack([total, jnp.zeros_like(total)], 1)
+    return replace(state, discard_pile=pile, num_cards_discarded=jnp.ones_like(state.num_cards_discarded))
+
+
 def deal(env: HanabiEnv, key: Array, count: int) -> State:
     decks = env.get_full_deck()[jax.random.bits(key, (count, env.deck_size)).argsort()]
-    state = jax.vmap(env.reset_game_from_deck)(decks)
+    state = squash(jax.vmap(env.reset_game_from_deck)(decks))
     return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # Weak types would compile the update twice.
 
 
@@ -152,58 +160,93 @@ def redeal(env: HanabiEnv, key: Array, state: State) -> State:
     return jax.tree.map(lambda x, new: jax.vmap(jnp.where)(state.terminal, new[index], x), state, fresh)
 
 
-def observe(env: HanabiEnv, state: State, previous: State, action: Array) -> Games:
-    def movers_obs(state: State, previous: State, action: Array) -> Array:
-        narrow = copy.copy(env)  # JaxMARL observes for the seats in `agent_range`, and one is all that we need.
-        narrow.agent_range = state.step[None] % env.num_agents
-        return narrow.get_obs(state, previous, action)["agent_0"]
+def seen_from(env: HanabiEnv, state: State, offsets: range) -> HanabiEnv:
+    """For one game. JaxMARL works for the seats in `agent_range`: here, those that many places after the mover."""
+    narrow = copy.copy(env)
+    narrow.agent_range = (state.step + np.array(offsets)) % env.num_agents
+    return narrow
 
-    return Games(state, jax.vmap(movers_obs)(state, previous, action))
+
+def observe(env: HanabiEnv, state: State, previous: State, action: Array, offsets: range) -> Array:
+    """[games, offsets, obs_size]"""
+    obs = jax.vmap(lambda one, *last: seen_from(env, one, offsets).get_obs(one, *last))(state, previous, action)
+    return jnp.stack([obs[agent] for agent in env.agents[: len(offsets)]], 1)
 
 
 @partial(jax.jit, static_argnames=("env", "count"))
 def new_games(env: HanabiEnv, key: Array, count: int) -> Games:
     state = jax.lax.optimization_barrier(deal(env, key, count))  # Or the compiler spends seconds folding constants.
-    return observe(env, state, state, jnp.zeros(count, int))
+    return Games(state, observe(env, state, state, jnp.zeros(count, int), range(1))[:, 0])
 
 
-def step_games(env: HanabiEnv, games: Games, action: Array, deal_key: Array | None) -> tuple[Games, Array, Array]:
-    """Play one turn -> (games, reward, done). With a key, a finished game gives way to a new one."""
-    state, reward = jax.vmap(env.step_game)(games.state, games.state.step % env.num_agents, action)
-    following = state if deal_key is None else redeal(env, deal_key, state)
-    return observe(env, following, games.state, action), reward, state.terminal
+def surprise(env: HanabiEnv, before: State, after: State) -> Array:
+    """How a card that was just drawn differs from the mean of those that it could have been. Its expectation is 0."""
+    out = before.fireworks + before.discard_pile.sum(0) + before.player_hands.sum((0, 1))
+    undealt = env.num_cards_of_rank - out  # [colours, ranks], as are the rest
+    hand = after.player_hands[before.step % env.num_agents]
+    drawn = hand[-1] * (after.num_cards_dealt > before.num_cards_dealt)
+    held = after.player_hands.sum((0, 1)) - drawn  # Nothing but `drawn` may depend on which card it was.
+    rank = np.arange(env.num_ranks)
+    away = rank - after.fireworks.sum(-1, keepdims=True)
+    missing = (away >= 0) & (held == 0)
+    live = (away >= 0) & ~((missing & (undealt == 0)) @ (rank[:, None] <= rank))
+    new = live & missing
+    missing_below = (1.0 * missing) @ (rank[:, None] < rank)
+    kinds = dict(
+        live=live,
+        playable=live & (away == 0),
+        twin_in_my_hand=live & (hand.sum(0) > drawn),
+        new=new,
+        new_and_playable=new & (away == 0),
+        new_and_one_away=new & (away == 1),
+        new_with_all_below_at_hand=new & (missing_below == 0),
+        new_with_one_below_missing=new & (missing_below == 1),
+        new_last_copy=new & (undealt == 1),
+        new_top_rank=new & (rank == rank[-1]),
+        new_ranks_above=new * rank[::-1] / 2,
+        new_distance=new * away / 2,
+    )
+    expected = drawn.sum() * undealt / jnp.maximum(undealt.sum(), 1)
+    return jnp.matmul((drawn - expected).ravel(), side_by_side(kinds, drawn.size), precision="highest")
 
 
 def legal_moves(env: HanabiEnv, state: State) -> Array:
-    """[games, num_actions], of the acting seat. The others can only pass, which is the last action."""
-    of_any_seat = sum(jax.vmap(env.get_legal_moves)(state).values())
-    return jnp.greater(of_any_seat, 0).at[:, -1].set(False)
+    """[games, num_actions], of the mover. The others can only pass, which is the last action."""
+    return jax.vmap(lambda one: seen_from(env, one, range(1)).get_legal_moves(one))(state)["agent_0"] > 0
 
 
 # What a seat knows. These functions take one game, count seats from the observer's, and slots from the oldest card.
 
+SURPRISES = 12
 SURE = 0.999  # A chance above this is a certainty, but for rounding.
 
 
 class Memory(NamedTuple):
-    hints: Array  # [seats, slots, hint_memory, seats + 1]: whether it was touched by colour, or by rank, and by whom
+    """One seat's. No other seat reads it, so it may hold anything that this seat has seen."""
+
     fresh: Array  # [seats, slots]: whether the card was touched since its holder last moved
     moves: Array  # [seats, features]: the last round of moves, the newest first
+    evidence: Array  # [slots, colours x ranks]: about my own cards, a log-likelihood that the network writes
 
 
 class View(NamedTuple):
     tokens: Array  # [seats, slots, features]
     board: Array  # [features]
     touches: Array  # [other seats, slots, colours + ranks]: which hints touch a card; it only routes the logits
-    truth: Array  # [slots, 4], about my own cards; only the critic reads it
+    believed: Array  # [slots, kinds]: the chances of my own cards, by my belief
+    copies: Array  # [slots, colours x ranks]: those that the hints allow and that I cannot see
+    evidence: Array  # as in Memory
+    kinds: Array  # [kinds, colours x ranks]
+    truth: Array  # [features], about my own cards; only the critic reads it
+    own_hand: Array  # [slots, colours x ranks]; only the loss reads it
 
 
-def blank_memory(env: HanabiEnv, args: Args, games: int) -> Memory:
+def blank_memory(env: HanabiEnv, *batch: int) -> Memory:
     seats = env.num_agents
     return Memory(
-        hints=jnp.zeros((games, seats, env.hand_size, args.hint_memory, seats + 1)),
-        fresh=jnp.zeros((games, seats, env.hand_size)),
-        moves=jnp.zeros((games, seats, 4 + seats + env.num_ranks + env.hand_size)),
+        fresh=jnp.zeros((*batch, seats, env.hand_size)),
+        moves=jnp.zeros((*batch, seats, 4 + seats + env.num_ranks + env.hand_size)),
+        evidence=jnp.zeros((*batch, env.hand_size, env.num_colors * env.num_ranks)),
     )
 
 
@@ -213,41 +256,43 @@ def side_by_side(features: dict[str, Any], *shape: int) -> Array:
 
 
 def chances(cards: Array, kinds: dict[str, Any]) -> dict[str, Array]:
-    """How likely each slot's card is to be of each kind: cards [seats, slots, colours, ranks] -> [seats, slots, n].
+    """How likely each slot's card is to be of each kind: cards [hands, slots, colours, ranks] -> [hands, slots, n].
 
     A kind marks cards, [colours, ranks], or is n such kinds, [colours, ranks, n].
     """
-    seats, slots, colors, ranks = cards.shape
+    hands, slots, colors, ranks = cards.shape
     ends = np.cumsum([np.size(kind) // (colors * ranks) for kind in kinds.values()])
     table = side_by_side(kinds, colors * ranks)
-    found = jnp.matmul(cards.reshape(seats * slots, -1), table, precision="highest").reshape(seats, slots, -1)
+    found = jnp.matmul(cards.reshape(hands * slots, -1), table, precision="highest").reshape(hands, slots, -1)
     return dict(zip(kinds, jnp.split(found, ends[:-1], -1), strict=True))
 
 
-def remember(env: HanabiEnv, memory: Memory, seen: Observation) -> Memory:
-    """Take in the last move, which is the only one that an observation shows."""
-    seats = env.num_agents
-    slots = env.hand_size
-    distance = (seen.target * jnp.stack([jnp.roll(seen.actor, offset) for offset in range(1, seats)])).sum(-1)
-
-    # A hint goes to the front of its hand's history.
-    by_color_or_rank = seen.touched[:, None] * seen.kind[2:]
-    news = jnp.concatenate([by_color_or_rank, jnp.tile(distance, (slots, 1))], -1)
-    pushed = jnp.concatenate([jnp.tile(news[:, None], (seats, 1, 1, 1)), memory.hints], 2)[:, :, :-1]
-    hints = jnp.where(seen.target[:, None, None, None], pushed, memory.hints)
-    # When a card leaves, the newer ones move down a slot, and a card with no history comes in.
-    moved_down = jnp.concatenate([hints[:, 1:], jnp.zeros_like(hints[:, :1])], 1)
-    hints = jnp.where((seen.actor[:, None] * seen.slot.cumsum())[..., None, None], moved_down, hints)
-
+def remember(env: HanabiEnv, memory: Memory, obs: Array) -> Memory:
+    """Every seat does this on every turn, with its own observation, which shows only the last move."""
+    seen = read_obs(env, obs)
+    memory = jax.tree.map(lambda x: x * seen.kind.sum(), memory)  # With no last move, a new game begins: forget.
     fresh = jnp.maximum(memory.fresh * (1 - seen.actor[:, None]), seen.target[:, None] * seen.touched)
+
+    distance = (seen.target * jnp.stack([jnp.roll(seen.actor, offset) for offset in range(1, env.num_agents)])).sum(-1)
     rank = seen.rank + seen.card.sum(0)  # that was hinted, or of the card that left
     move = dict(kind=seen.kind, distance=distance, rank=rank, slot=seen.slot, scored=seen.scored)
     moves = jnp.concatenate([side_by_side(move)[None], memory.moves[:-1]])
-    return jax.tree.map(lambda x: x * seen.kind.sum(), Memory(hints, fresh, moves))  # A new game has no last move.
+
+    # When a card of mine leaves, the newer ones move down a slot, and a card with no evidence comes in.
+    moved_down = jnp.pad(memory.evidence[1:], [(0, 1), (0, 0)])
+    evidence = jnp.where(seen.actor[0] * (seen.slot @ np.tri(env.hand_size).T)[:, None], moved_down, memory.evidence)
+    return memory._replace(fresh=fresh, moves=moves, evidence=evidence)
 
 
-def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> View:
+def weigh(copies: Array, evidence: Array) -> Array:
+    """A belief, [..., cards]: the copies that a card may be, weighted by the evidence. An empty slot has none."""
+    weights = copies * jnp.exp(evidence.clip(-30, 30))
+    return weights / jnp.maximum(weights.sum(-1, keepdims=True), 1e-20)
+
+
+def look(env: HanabiEnv, memory: Memory, obs: Array, own_hand: Array) -> View:
     """The rules' arithmetic about each card, in terms that hold for any colour."""
+    seen = read_obs(env, obs)
     seats, slots, colors, ranks = seen.belief.shape
     rank = np.arange(ranks)
     told = jnp.stack([seen.told_color.sum(-1), seen.told_rank.sum(-1)], -1)  # [seats, slots, 2]
@@ -260,6 +305,8 @@ def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> 
     dead = played | cut_off
     held = seen.hands.sum((0, 1))  # by the others
     hinted = (seen.hands * told[1:].max(-1)[..., None, None]).sum((0, 1))
+    missing = ~dead & (held == 0)
+    missing_below = (1.0 * missing) @ (rank[:, None] < rank)
     public_kinds = dict(
         playable=away == 0,
         dead=dead,
@@ -274,20 +321,29 @@ def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> 
         hinted_twice=hinted > 1,
         above_a_held_card=jnp.roll(held > 0, 1, -1) & (away > 0),
         below_a_held_card=jnp.roll(held > 0, -1, -1) & ~dead & (rank < ranks - 1),
+        all_below_at_hand=~dead & (missing_below == 0),
+        one_below_missing=~dead & (missing_below == 1),
+        every_copy_held=~dead & (held == left),
+        one_copy_held=~dead & (held == 1),
+        ranks_above=~dead * rank[::-1] / 2,
     )
-    faces = dict(color=np.eye(colors).repeat(ranks, 0), rank=np.tile(np.eye(ranks), (colors, 1)))
+    kinds = public_kinds | seen_kinds | dict(rank=np.tile(np.eye(ranks), (colors, 1)))
 
-    # Each slot has three distributions over cards: what I know, what everyone knows, and for my own the truth.
-    mine = (seen.belief[0] > 0) * (left - held)
-    mine /= jnp.maximum(mine.sum((1, 2), keepdims=True), 1)
-    known = chances(jnp.concatenate([mine[None], seen.hands]), public_kinds | seen_kinds | faces)
-    public = chances(seen.belief, public_kinds | faces)
-    truth = chances(own_hand[None], public_kinds)
+    # Each slot has two distributions over cards: what I know, and what everyone knows. Mine have two more.
+    copies = ((seen.belief[0] > 0) * (left - held)).reshape(slots, -1)  # that the hints allow, and that I cannot see
+    mine = jnp.stack([copies / jnp.maximum(copies.sum(-1, keepdims=True), 1), weigh(copies, memory.evidence)])
+    mine = mine.reshape(2, slots, colors, ranks)
+    cards = jnp.concatenate([mine[:1], seen.hands, seen.belief, mine[1:], own_hand[None]])
+    found = chances(cards, kinds | dict(color=np.eye(colors).repeat(ranks, 0)))
+    known = {name: x[:seats] for name, x in found.items()}
+    public = {name: x[seats:-2] for name, x in found.items()}
+    believed = {name: found[name][-2] for name in kinds}
+    true = {name: found[name][-1] for name in kinds}
 
     def shared_with_each_card_that_i_see(face: Array) -> Array:
         return jnp.matmul(face.reshape(seats * slots, -1), face[1:].reshape(-1, face.shape[-1]).T, precision="highest")
 
-    tokens = {name: known[name] for name in [*public_kinds, *seen_kinds, "rank"]}
+    tokens = {name: known[name] for name in kinds}
     tokens |= dict(surely_playable=known["playable"] > SURE, surely_dead=known["dead"] > SURE)
     tokens |= {f"publicly_{name}": public[name] for name in [*public_kinds, "rank"]}
     tokens |= dict(
@@ -300,7 +356,6 @@ def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> 
         same_rank=shared_with_each_card_that_i_see(known["rank"]),
         told=told,
         fresh=memory.fresh,
-        hints=memory.hints,
     )
 
     deck = seen.deck.sum()
@@ -310,57 +365,74 @@ def look(env: HanabiEnv, memory: Memory, seen: Observation, own_hand: Array) -> 
         lives=seen.lives,
         short_handed=seen.short_handed,
         deck=seen.deck.mean(),
-        deck_is_under=deck < np.array([1, 2, 3, 4, 6, 10, 20, 30]),
+        deck_is_under=deck < np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 13, 16, 20, 30]),
         moves=memory.moves,
         score=2 * played.mean(),
         played_of_each_rank=2 * played.mean(0),
         needed=2 * needed / (colors * ranks),
         cut_off=2 * cut_off.sum() / colors,
-        spare_turns_are_under=deck + seats - needed < np.arange(4),
+        spare_turns_are_under=deck + seats - needed < np.array([-2, -1, 0, 1, 2, 3, 4, 6, 9]),
+        missing_are_under=missing.sum() < np.array([1, 2, 3, 5, 8]),
+        playable_in_sight=((held > 0) & (away == 0)).sum() / 2,
     )
-    truth = {name: truth[name] for name in ("playable", "dead", "last_copy", "one_away")}
+    in_the_deck = missing & (own_hand.sum(0) == 0)
+    truth = dict(
+        kinds=side_by_side(true, slots),
+        twins=(own_hand * ((own_hand.sum(0) > 1) & ~dead)).sum((1, 2)),
+        in_the_deck=in_the_deck.sum(0) / 2,
+        last_copies_in_the_deck=(in_the_deck & (left == 1)).sum(0),
+    )
     return View(
         tokens=side_by_side(tokens, seats, slots),
         board=side_by_side(board),
         touches=jnp.concatenate([known["color"][1:], known["rank"][1:]], -1) > 0,
-        truth=side_by_side(truth, slots),
+        believed=side_by_side(believed, slots),
+        copies=copies,
+        evidence=memory.evidence,
+        kinds=jnp.concatenate([kind.reshape(colors * ranks, -1).T for kind in kinds.values()]),
+        truth=side_by_side(truth),
+        own_hand=own_hand.reshape(slots, -1),
     )
-
-
-def perceive(env: HanabiEnv, memory: Memory, obs: Array, own_hand: Array) -> tuple[Memory, View]:
-    """For all games."""
-    seen = read_obs(env, obs)
-    memory = jax.vmap(partial(remember, env))(memory, seen)
-    return memory, jax.vmap(partial(look, env))(memory, seen, own_hand)
-
-
-def movers_view(env: HanabiEnv, memory: Memory, games: Games) -> tuple[Memory, View]:
-    """A memory holds only what is public, so in training each mover takes over the last mover's."""
-    memory = memory._replace(hints=jnp.roll(memory.hints, -1, 1), fresh=jnp.roll(memory.fresh, -1, 1))
-    own_hand = games.state.player_hands[jnp.arange(len(games.obs)), games.state.step % env.num_agents]
-    return perceive(env, memory, games.obs, own_hand)
 
 
 # The network
 
 
-def dense(x: Array, size: int, name: str, gain: float = 2**0.5) -> Array:
-    layer = nn.Dense(size, kernel_init=nn.initializers.orthogonal(gain), name=name)
-    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], size)  # Flat, the gradient needs no transposes.
+def orthogonal(seed: int, name: str, gain: float) -> Callable[..., Array]:
+    """A layer's first weights. They are drawn by numpy, since JAX takes seconds to compile this for every shape."""
+
+    def draw(key: Array, shape: tuple[int, int], dtype: Any) -> Array:
+        u, _, v = np.linalg.svd(np.random.default_rng([seed, *name.encode()]).normal(size=shape), full_matrices=False)
+        return jnp.asarray(gain * u @ v, dtype)
+
+    return draw
+
+
+class Output(NamedTuple):
+    logits: Array  # [rows, num_actions]
+    value: Array  # [rows]
+    worth: Array  # [rows, surprises]: the points that each kind of surprise is worth
+    evidence: Array  # as in Memory, with what this turn has shown
 
 
 class Network(nn.Module):
     args: Args
 
     @nn.compact
-    def __call__(self, view: View) -> tuple[Array, Array]:
-        """view [rows, ...] -> (logits [rows, num_actions], value [rows])"""
+    def __call__(self, view: View) -> Output:
         rows, seats, slots, _ = view.tokens.shape
         width = self.args.hidden_size
         size = self.args.token_size
 
+        def dense(x: Array, size: int, name: str, gain: float = 2**0.5) -> Array:
+            layer = nn.Dense(size, kernel_init=orthogonal(self.args.seed, name, gain), name=name)
+            return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], size)  # Flat, no gradient is transposed.
+
         place = self.param("place", nn.initializers.zeros, (seats, slots, size))
-        hands = [nn.relu(dense(view.tokens[:, seat], size, f"token{seat}") + place[seat]) for seat in range(seats)]
+        hands = [view.tokens[:, seat] for seat in range(seats)]
+        if self.args.belief_coef:
+            hands[0] = jnp.concatenate([hands[0], view.believed], -1)
+        hands = [nn.relu(dense(hand, size, f"token{seat}") + place[seat]) for seat, hand in enumerate(hands)]
         x = jnp.concatenate([*(hand.reshape(rows, -1) for hand in hands), view.board], -1)
         x = nn.relu(dense(x, width, "embed"))
         x += dense(nn.relu(dense(x, width, "block_in")), width, "block_out", gain=0.5)
@@ -376,8 +448,16 @@ class Network(nn.Module):
             logits.append(nn.logsumexp(jnp.where(touches, scores[:, 1:, :, kind, None], -1e4), 2).reshape(rows, -1))
         logits.append(jnp.zeros((rows, 1)))  # the pass
 
-        x = nn.relu(dense(jnp.concatenate([x, 2 * view.truth.reshape(rows, -1)], -1), 64, "judge"))
-        return jnp.concatenate(logits, -1), dense(x, 1, "critic", gain=1)[:, 0]
+        # Each of my slots says how much of its evidence to keep, and how much likelier each kind of card has become.
+        evidence = view.evidence
+        if self.args.belief_coef:
+            keep, news = jnp.split(dense(hands[0], 1 + view.kinds.shape[1], "actor_belief", gain=0.01), [1], -1)
+            evidence = nn.sigmoid(keep + 2) * evidence + news @ view.kinds
+
+        x = nn.relu(dense(jnp.concatenate([x, view.truth], -1), 64, "judge"))
+        value = dense(x, 1, "critic", gain=1)[:, 0]
+        worth = 0.1 * dense(x, SURPRISES, "critic_luck", gain=0.01)
+        return Output(jnp.concatenate(logits, -1), value, worth, evidence)
 
 
 def forward(args: Args, params: Params, view: View) -> Any:
@@ -398,12 +478,19 @@ def make_policy(env: HanabiEnv, args: dict[str, Any]) -> tuple[Callable[[int], M
     flags = Args(**args)
 
     def apply(params: Params, memory: Memory, obs: Array, legal: Array) -> tuple[Memory, Array]:
+        memory = jax.vmap(partial(remember, env))(memory, obs)
         no_hand = jnp.zeros((len(obs), env.hand_size, env.num_colors, env.num_ranks))
-        memory, view = perceive(env, memory, obs, no_hand)
-        logits, _ = forward(flags, params, view)
-        return memory, logits
+        output = forward(flags, params, jax.vmap(partial(look, env))(memory, obs, no_hand))
+        is_waiting = legal[:, -1, None, None]  # As in training, a seat weighs the evidence only on its own turn.
+        return memory._replace(evidence=jnp.where(is_waiting, memory.evidence, output.evidence)), output.logits
 
-    return partial(blank_memory, env, flags), apply
+    return partial(blank_memory, env), apply
+
+
+def belief(env: HanabiEnv, memory: Memory, obs: Array) -> Array:
+    """For `Agent.belief`: [slots, cards], from one seat's memory after `apply` and the observation that it got."""
+    view = look(env, memory, obs, jnp.zeros((env.hand_size, env.num_colors, env.num_ranks)))
+    return weigh(view.copies, view.evidence)
 
 
 # PPO
@@ -413,7 +500,8 @@ class TrainState(NamedTuple):
     params: Params
     optimiser: OptState
     games: Games
-    memory: Memory
+    mover: Memory  # [games, ...]
+    waiting: Memory  # [games, seats - 1, ...], the next to move first
     key: Array
 
 
@@ -424,37 +512,54 @@ class Transition(NamedTuple):
     log_prob: Array
     value: Array
     reward: Array
+    luck: Array  # what the draw was worth
+    surprise: Array  # [steps, games, surprises]
     done: Array
     episode: dict[str, Array]  # the game so far, to be logged if it is done
 
 
 def make_optimiser(args: Args) -> optax.GradientTransformation:
-    def axes_for_muon(path: jax.tree_util.KeyPath, weight: Array) -> optax.contrib.MuonDimensionNumbers | None:
-        is_head = path[0].key.startswith(("actor", "critic"))
-        return optax.contrib.MuonDimensionNumbers() if args.muon and weight.ndim == 2 and not is_head else None
+    """Muon for the hidden layers, and NAdam for the rest. What works on one flat vector compiles far sooner."""
 
-    muon = optax.contrib.muon(
-        learning_rate=args.muon * args.learning_rate,
-        adam_learning_rate=args.learning_rate,
-        beta=0.9,
-        eps=1e-5,
-        muon_weight_dimension_numbers=partial(jax.tree.map_with_path, axes_for_muon),
-    )
-    return optax.chain(optax.clip_by_global_norm(args.max_grad_norm), muon)
+    def rule_for(path: jax.tree_util.KeyPath, weight: Array) -> str:
+        is_head = path[0].key.startswith(("actor", "critic"))
+        return "muon" if args.muon and weight.ndim == 2 and not is_head else "nadam"
+
+    muon = optax.contrib.muon(args.muon * args.learning_rate, beta=0.9, eps=1e-5)
+    nadam = optax.flatten(optax.nadam(args.learning_rate, eps=1e-5))
+    rules = optax.partition(dict(muon=muon, nadam=nadam), partial(jax.tree.map_with_path, rule_for))
+    return optax.chain(optax.flatten(optax.clip_by_global_norm(args.max_grad_norm)), rules)
+
+
+def norm(tree: Params) -> Array:
+    return jnp.linalg.norm(jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree)]))
+
+
+def remember_all(
+    env: HanabiEnv, mover: Memory, waiting: Memory, games: Games, previous: State, action: Array
+) -> tuple[Memory, Memory]:
+    """Each seat with its own observation. Of the waiting seats', only what `remember` reads is computed."""
+    others_obs = observe(env, games.state, previous, action, range(1, env.num_agents))
+    in_every_game = jax.vmap(partial(remember, env))
+    return in_every_game(mover, games.obs), jax.vmap(in_every_game)(waiting, others_obs)
 
 
 def init_state(env: HanabiEnv, args: Args) -> TrainState:
     key, params_key, deal_key = jax.random.split(jax.random.PRNGKey(args.seed), 3)
-    games = new_games(env, deal_key, args.num_envs)
 
     @jax.jit
-    def init(key: Array, games: Games) -> tuple[Params, OptState, Memory]:
-        memory, view = movers_view(env, blank_memory(env, args, args.num_envs), games)
-        params = Network(args).init(key, view)["params"]
-        return params, make_optimiser(args).init(params), memory
+    def init(games: Games, key: Array, params_key: Array) -> TrainState:
+        blank = blank_memory(env, args.num_envs), blank_memory(env, args.num_envs, env.num_agents - 1)
+        mover, waiting = remember_all(env, *blank, games, games.state, jnp.zeros(args.num_envs, int))
+        params = Network(args).init(params_key, movers_view(env, mover, games))["params"]
+        return TrainState(params, make_optimiser(args).init(params), games, mover, waiting, key)
 
-    params, optimiser, memory = init(params_key, games)
-    return TrainState(params, optimiser, games, memory, key)
+    return init(new_games(env, deal_key, args.num_envs), key, params_key)
+
+
+def movers_view(env: HanabiEnv, memory: Memory, games: Games) -> View:
+    own_hand = games.state.player_hands[jnp.arange(len(games.obs)), games.state.step % env.num_agents]
+    return jax.vmap(partial(look, env))(memory, games.obs, own_hand)
 
 
 def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, Transition]:
@@ -463,17 +568,34 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
     def step(state: TrainState, _: None) -> tuple[TrainState, Transition]:
         key, action_key, deal_key = jax.random.split(state.key, 3)
         game = state.games.state
-        memory, view = movers_view(env, state.memory, state.games)
-        logits, value = forward(args, state.params, view)
+        view = movers_view(env, state.mover, state.games)
+        output = forward(args, state.params, view)
         legal = legal_moves(env, game)
-        log_probs = log_policy(logits, legal)
+        log_probs = log_policy(output.logits, legal)
         action = jax.random.categorical(action_key, log_probs)
-        log_prob = chosen(log_probs, action)
-        games, reward, done = step_games(env, state.games, action, deal_key)
-        bombed = (action // env.hand_size == 1) & (reward <= 0) & (game.life_tokens.sum(-1) == 1)
-        episode = {"return": game.score + reward, "length": game.step + 1, "bombed": bombed}
-        transition = Transition(view, legal, action, log_prob, value, reward, done, episode)
-        return state._replace(games=games, memory=memory, key=key), transition
+        after, reward = jax.vmap(env.step_game)(game, game.step % env.num_agents, action)
+        draw = jax.vmap(partial(surprise, env))(game, after)
+
+        following = redeal(env, deal_key, squash(after))
+        games = Games(following, observe(env, following, game, action, range(1))[:, 0])
+        # Each seat keeps its own memory. The next in line becomes the mover, and the last mover goes to the back.
+        moved = state.mover._replace(evidence=output.evidence)
+        mover = jax.tree.map(lambda x: x[:, 0], state.waiting)
+        waiting = jax.tree.map(lambda x, last: jnp.concatenate([x[:, 1:], last[:, None]], 1), state.waiting, moved)
+        mover, waiting = remember_all(env, mover, waiting, games, game, action)
+        transition = Transition(
+            view=view,
+            legal=legal,
+            action=action,
+            log_prob=chosen(log_probs, action),
+            value=output.value,
+            reward=reward,
+            luck=(output.worth * draw).sum(-1),
+            surprise=draw,
+            done=after.terminal,
+            episode={"return": after.score, "length": after.step, "bombed": after.out_of_lives},
+        )
+        return state._replace(games=games, mover=mover, waiting=waiting, key=key), transition
 
     return jax.lax.scan(step, state, length=args.num_steps)
 
@@ -484,7 +606,7 @@ def gae(args: Args, batch: Transition, last_value: Array) -> Array:
     reward = batch.reward
     if args.bomb_weight is not None:  # Only a bomb-out's reward is negative.
         reward = jnp.where(reward < 0, args.bomb_weight * reward, reward)
-    delta = reward + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
+    delta = reward - batch.luck + discount * jnp.concatenate([batch.value[1:], last_value[None]]) - batch.value
 
     def step(later_advantage: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         delta, discount = now
@@ -495,42 +617,62 @@ def gae(args: Args, batch: Transition, last_value: Array) -> Array:
     return advantages
 
 
-def ppo_loss(params: Params, args: Args, batch: Transition, advantages: Array) -> tuple[Array, dict[str, Array]]:
-    """Of one minibatch, in which steps and games are one axis."""
-    returns = advantages + batch.value
-    advantage = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    logits, value = forward(args, params, batch.view)
-    log_probs = log_policy(logits, batch.legal)
+def cross_entropy(view: View, evidence: Array) -> Array:
+    """Of a seat's belief about its own cards, in nats a card. A mover's hand is always full."""
+    return -jnp.log((weigh(view.copies, evidence) * view.own_hand).sum(-1) + 1e-20).mean()
+
+
+def ppo_loss(
+    params: Params, args: Args, batch: Transition, advantage: Array, returns: Array
+) -> tuple[Array, dict[str, Array]]:
+    """Steps and games are one axis here, and `advantage` is normalised."""
+    output = forward(args, params, batch.view)
+    log_probs = log_policy(output.logits, batch.legal)
     log_ratio = chosen(log_probs, batch.action) - batch.log_prob
     ratio = jnp.exp(log_ratio)
     clipped_ratio = jnp.clip(ratio, 1 - args.clip_coef, 1 + args.clip_coef)
     policy_loss = -jnp.minimum(ratio * advantage, clipped_ratio * advantage).mean()
     entropy = -(jnp.exp(log_probs) * log_probs).sum(-1).mean()
 
-    clipped_value = batch.value + jnp.clip(value - batch.value, -args.clip_coef, args.clip_coef)
-    value_loss = 0.5 * jnp.maximum((value - returns) ** 2, (clipped_value - returns) ** 2).mean()
+    # With this turn's luck put back and then explained again, the value loss also teaches what a surprise is worth.
+    returns += batch.luck - (output.worth * batch.surprise).sum(-1)
+    clipped_value = batch.value + jnp.clip(output.value - batch.value, -args.clip_coef, args.clip_coef)
+    value_loss = 0.5 * jnp.maximum((output.value - returns) ** 2, (clipped_value - returns) ** 2).mean()
 
     stats = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}  # logged under losses/
     stats["approx_kl"] = (ratio - 1 - log_ratio).mean()
     stats["clipfrac"] = (ratio != clipped_ratio).mean()
+    stats["belief_loss"] = cross_entropy(batch.view, output.evidence)
+    stats["prior_loss"] = cross_entropy(batch.view, jnp.zeros(()))  # what the hints alone would give
     loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
-    return loss, stats
+    return loss + args.belief_coef * stats["belief_loss"], stats
+
+
+def gradient(params: Params, args: Args, batch: Transition, advantages: Array) -> tuple[Params, dict[str, Array]]:
+    """Of one minibatch, [steps, games, ...]. A CPU takes it a step at a time, which fits its cache."""
+    advantage = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    count = args.num_steps if jax.default_backend() == "cpu" else 1
+    passes = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), (batch, advantage, advantages + batch.value))
+
+    def add(total: Params, rows: tuple[Transition, Array, Array]) -> tuple[Params, dict[str, Array]]:
+        grads, stats = jax.grad(ppo_loss, has_aux=True)(params, args, *rows)
+        return jax.tree.map(lambda total, grad: total + grad / count, total, grads), stats
+
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, params), passes)
 
 
 @partial(jax.jit, static_argnames="env", donate_argnames="state")
 def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, dict[str, Array]]:
     """One rollout, its advantages and all epochs."""
     state, batch = rollout(env, args, state)
-    _, last_view = movers_view(env, state.memory, state.games)
-    _, last_value = forward(args, state.params, last_view)
-    advantages = gae(args, batch, last_value)
+    advantages = gae(args, batch, forward(args, state.params, movers_view(env, state.mover, state.games)).value)
 
     def step(learner: tuple[Params, OptState], games: Array) -> tuple[tuple[Params, OptState], dict[str, Array]]:
         params, optimiser = learner
-        minibatch = jax.tree.map(lambda x: jax.lax.collapse(x[:, games], 0, 2), (batch, advantages))
-        grads, stats = jax.grad(ppo_loss, has_aux=True)(params, args, *minibatch)
+        some = games if args.num_minibatches > 1 else slice(None)  # Shuffling one minibatch would only take time.
+        grads, stats = gradient(params, args, *jax.tree.map(lambda x: x[:, some], (batch, advantages)))
         changes, optimiser = make_optimiser(args).update(grads, optimiser, params)
-        return (optax.apply_updates(params, changes), optimiser), stats | {"grad_norm": optax.tree.norm(grads)}
+        return (optax.apply_updates(params, changes), optimiser), stats | {"grad_norm": norm(grads)}
 
     key, shuffle_key = jax.random.split(state.key)
     epochs = jnp.tile(jnp.arange(args.num_envs), (args.update_epochs, 1))
@@ -545,7 +687,7 @@ def update(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, d
     kind = batch.action // env.hand_size
     moves = dict(discards=kind == 0, plays=kind == 1, hints=kind > 1)
     metrics |= {f"charts/{name}": made.mean() for name, made in moves.items()}
-    metrics["losses/param_norm"] = optax.tree.norm(params)
+    metrics["losses/param_norm"] = norm(params)
     return state._replace(params=params, optimiser=optimiser, key=key), metrics
 
 
@@ -563,29 +705,6 @@ def at_update(args: Args, number: int) -> Args:
 
 
 # Logging
-
-
-class Match(NamedTuple):
-    games: Games
-    memory: Memory
-    alive: Array  # [games]; JaxMARL goes on scoring a finished game
-    score: Array  # [games]
-
-
-@partial(jax.jit, static_argnames="env")
-def greedy_return(env: HanabiEnv, args: Args, params: Params, games: Games) -> Array:
-    """The mean self-play score when every seat takes its likeliest move, as in the paper's evaluation."""
-
-    def step(match: Match) -> Match:
-        memory, view = movers_view(env, match.memory, match.games)
-        logits, _ = forward(args, params, view)
-        action = log_policy(logits, legal_moves(env, match.games.state)).argmax(-1)
-        games, reward, done = step_games(env, match.games, action, None)
-        return Match(games, memory, match.alive & ~done, match.score + jnp.where(match.alive, reward, 0))
-
-    size = len(games.obs)
-    start = Match(games, blank_memory(env, args, size), jnp.ones(size, bool), jnp.zeros(size))
-    return jax.lax.while_loop(lambda match: match.alive.any(), step, start).score.mean()
 
 
 def init_wandb(args: Args, folder: Path, group: str, run_id: str) -> Any:
@@ -634,14 +753,12 @@ def log(args: Args, run: Run, number: int, metrics: dict[str, Array]) -> None:
 def training_loop(args: Args, run: Run) -> None:
     env = make_env(args)
     state = run.restore(env, init_state(env, args))
-    eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
     train_step = update.lower(env, at_update(args, 1), state).compile()
-    evaluate = greedy_return.lower(env, args, state.params, eval_games).compile()
 
     for number in run.updates():  # from the last save on
         state, metrics = train_step(at_update(args, number), state)  # rollout, advantages, epochs
         if number % args.eval_every == 0 or number == args.num_updates:
-            metrics["charts/greedy_return"] = evaluate(args, state.params, eval_games)
+            metrics["charts/greedy_return"] = run.greedy_return(state.params)  # by make_policy, as xp_eval.py plays
         log(args, run, number, metrics)
         run.save_if_due(state)
 

@@ -9,9 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hanabi_xp.agent import Agent
     from hanabi_xp.errors import UserError
-    from hanabi_xp.interface import Policy, Results, cross_play, load_agent, load_policy, load_results, plot
+    from hanabi_xp.interface import (
+        Policy,
+        Results,
+        cross_play,
+        load_agent,
+        load_policy,
+        load_results,
+        plot,
+        save_source,
+    )
 
 __all__ = ["Agent", "Policy", "Results", "UserError", "cross_play", "load_agent", "load_policy", "load_results", "plot"]
+__all__ += ["save_source"]
 
 
 def __getattr__(name: str) -> Any:

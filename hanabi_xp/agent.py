@@ -15,8 +15,6 @@ from hanabi_xp.evaluation.play import require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv, Observation, copies_left, make_env, read_obs, size_of
 
-ENGINES = "hle", "jaxmarl"
-
 
 def from_hle(env: HanabiEnv, obs: np.ndarray) -> np.ndarray:
     """HLE marks each card that the hints allow. JaxMARL weighs those by the copies not yet played or discarded."""
@@ -85,13 +83,16 @@ class Agent:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle has the weights and the game so far. Code is loaded again, as it was allowed to run here."""
-        return vars(self) | dict(env=size_of(self.env), policy=None)
+        state = vars(self) | dict(env=size_of(self.env), policy=None)
+        return state | dict(turn=0, carry=None) if self.policy.told else state  # Such a bot's memory cannot travel.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, env=make_env(state["env"]))
         loader = Loader(self.env, self.scripts, trust_source=True)
         file = loader.file_for(self.entry) if self.entry.meta else self.entry.path
         self.policy = loader.build(self.entry, file, self.params)
+        if not self.turn:
+            self.reset()
 
     def reset(self) -> None:
         if self.turn and self.policy.told:  # It has asked to hear that its game is over.
@@ -122,6 +123,15 @@ class Agent:
         require_numbers(np.isnan(logits[moves]).any(), self.policy, self.turn - 1)
         best = [move for move in moves if logits[move] == logits[moves].max()]
         return best[0] if len(best) == 1 else int(self.rng.choice(best))
+
+    def belief(self) -> np.ndarray | None:
+        """Its chances for its own cards after the last `act`, [slots, colours, ranks]. None if it keeps no belief."""
+        require(self.turn, "an agent has a belief only once `act` has shown it a game")
+        if not self.policy.belief:
+            return None
+        return np.reshape(
+            self.policy.belief(self.carry, self.last_obs[None]), (-1, self.env.num_colors, self.env.num_ranks)
+        )
 
     def think(self, obs: np.ndarray, moves: list[int], alive: bool = True) -> np.ndarray:
         legal = np.zeros((1, self.env.num_moves), bool)

@@ -12,14 +12,14 @@ import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
 
-from hanabi_xp.agent import ENGINES, Agent
+from hanabi_xp.agent import Agent
 from hanabi_xp.errors import UserError, require, require_writable, users_files
 from hanabi_xp.evaluation import schema
 from hanabi_xp.evaluation.flags import PlayFlags, check, require_count
 from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.policy import Entry, Tree, common_game, find_entries
-from hanabi_xp.game import HanabiEnv, make_env
+from hanabi_xp.game import ENGINES, HanabiEnv, make_env
 from hanabi_xp.report import output
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.figures import FIGURES, Look, draw, draw_against
@@ -45,6 +45,11 @@ class Results:
     @property
     def groups(self) -> list[schema.Group]:
         return self.data["groups"]
+
+    @property
+    def against(self) -> list[schema.Against]:
+        """Empty unless it was played with `against`."""
+        return self.data.get("against", [])
 
     @property
     def matrix(self) -> np.ndarray:
@@ -136,6 +141,7 @@ def cross_play(
     wandb_entity: str | None = None,
     max_seatings: int | None = None,
     ignore_setting: str | Iterable[str] = (),
+    against: PathLike | Iterable[PathLike] = (),
 ) -> Results:
     """Play checkpoints, folders of runs and partner files together. The keywords are xp_eval's flags.
 
@@ -161,6 +167,7 @@ def cross_play(
         require_login()
 
     lineup = Lineup.find(args, snapshots, max_seatings, map(str, _listed(ignore_setting)))  # policies, game and groups
+    lineup.add_partners(_paths(against))
     seatings = lineup.seat(within_groups, mixed, max_mixed)
     played = lineup.play(seatings, folder)
     results = lineup.summarise(played)
@@ -216,6 +223,15 @@ def load_agent(
 
 
 @users_files()
+def save_source(path: PathLike, out: PathLike) -> None:
+    """Write the trainer that a checkpoint stores to a new file. None of it is run."""
+    entry, *_ = find_entries([_path(path)])
+    require(entry.meta, f"{path} is no checkpoint")
+    with open(_path(out), "x", encoding="utf-8") as file:
+        file.write(entry.meta["source"])
+
+
+@users_files()
 def load_results(path: PathLike) -> Results:
     """From a results.json, or its folder."""
     with schema.reading(_path(path)) as data:
@@ -234,7 +250,7 @@ def plot(
     math: bool = False,
     style: Any = None,
 ) -> Figure:
-    """One of xp_eval's figures: matrix, blocks, entropy or steps. With `x`, SP and XP against that setting instead."""
+    """One of xp_eval's figures: matrix, blocks, entropy, steps or against. With `x`, SP and XP against a setting."""
     if not isinstance(results, Results):
         raise UserError(f"plot needs what cross_play or load_results returns, not a {type(results).__name__}")
     if not isinstance(name, str) or name not in FIGURES:

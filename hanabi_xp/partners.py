@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from hanabi_xp.errors import UserError
+from hanabi_xp.errors import UserError, require
+from hanabi_xp.evaluation import player
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import choose
 from hanabi_xp.evaluation.policy import LoadedPolicy, Tree, find_entries
-from hanabi_xp.game import HanabiEnv, State, differences, make_env, size_of
+from hanabi_xp.game import HanabiEnv, State, differences, make_env, only_pass, size_of
 
 LEARNER = -1
 
@@ -53,9 +53,10 @@ class Pool:
 
         mover = jnp.arange(games), state.step % seats  # an index into [games, seats]
         acts = state.step[:, None] % seats == jnp.arange(seats)
-        passing = np.arange(legal.shape[1]) == legal.shape[1] - 1
         every_obs = obs.reshape(games * seats, -1)
-        every_legal = jnp.where(acts[..., None], legal[:, None], passing).reshape(games * seats, -1)
+        every_legal = jnp.where(acts[..., None], legal[:, None], only_pass(1, self.env.num_moves)).reshape(
+            games * seats, -1
+        )
 
         memories = []
         logits = jnp.zeros(legal.shape)
@@ -89,4 +90,7 @@ def load_once(env: HanabiEnv, paths: tuple[str, ...], scripts: tuple[str, ...], 
         if entry.meta and (differ := differences(entry.meta["game"], size_of(env))):
             raise UserError(f"the partner {entry.path} and this run play different games ({differ})")
     loader = Loader(env, [Path(script) for script in scripts], trust_source)
-    return Pool(env, [loader.load(entry) for entry in entries])
+    policies = [loader.load(entry) for entry in entries]
+    for policy in policies:
+        require(policy.apply is not player.apply, f"{policy.entry.path} has a Player, which cannot run inside training")
+    return Pool(env, policies)

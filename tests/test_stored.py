@@ -80,7 +80,6 @@ def assert_same_weights(folder, other):
         (SECOND, "ippo_ff", "child", CHILD),
         *(pytest.param(SECOND, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
         (THIRD, "ippo_ff", "ippo_ff", LAPTOP),
-        (THIRD, "ppo_cards", "ppo_cards", CARDS),
         *(pytest.param(THIRD, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
     ],
 )
@@ -195,3 +194,23 @@ def test_stored_tables_figures_and_games_are_replaced_by_the_same_commands(store
     assert inspect("agreement", BOT, "--games", tmp_path / "out")["games"] == 1
     first = (tmp_path / "out" / "game_000.json").read_text()
     assert len(inspect("export", BOT)["games"]) == 50 and (tmp_path / "out" / "game_000.json").read_text() == first
+
+
+def test_a_stopped_run_of_the_first_card_network_goes_on_with_its_stored_source(run, stored, capfd):
+    root = stored("half", THIRD)
+    (folder,) = Path("runs").glob("ppo_cards_*/seed1")
+    assert run(importlib.import_module("ppo_cards"), *CARDS, "--hint-memory", 3, "--run-dir", folder) == 0
+    assert f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
+    assert_same_weights(folder, root / "finished" / folder)
+
+
+def test_a_policy_of_the_first_card_network_says_how_to_train_it_on(run, stored):
+    stored("finished", THIRD)
+    (folder,) = Path("runs").glob("ppo_cards_*/seed1")
+    flags = *CARDS, "--init-from", folder, "--run-dir", "child"
+    refusal = run(importlib.import_module("ppo_cards"), *flags)
+    assert_refusal(refusal, "earlier release", "earlier.py")
+    exec(refusal.split('"')[1])
+    assert run(imported(Path("earlier.py").resolve()), *flags) == 0
+    with pytest.raises(hanabi_xp.UserError, match="earlier.py"):
+        hanabi_xp.save_source(folder, "earlier.py")

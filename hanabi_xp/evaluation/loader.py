@@ -3,7 +3,8 @@
 import inspect
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -11,9 +12,11 @@ import numpy as np
 
 from hanabi_xp.checkpoint import digest
 from hanabi_xp.errors import UserError, users_code
+from hanabi_xp.evaluation import player
 from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, Tree, read_checkpoint, scratch
 from hanabi_xp.evaluation.source import SCRIPTS, run_afresh, run_source
 from hanabi_xp.game import HanabiEnv
+from hanabi_xp.training.flags import COEFS, NOT_SETTINGS
 from hanabi_xp.training.lineage import hash_of, lineage_of
 
 PROBE_TOLERANCE = 1e-4  # on log-probabilities, absolute plus relative
@@ -43,6 +46,7 @@ class Loader:
         self.env = env
         self.scripts = scripts
         self.trust_source = trust_source
+        self.releases: dict[str | None, LoadedPolicy] = {}  # Their other seeds need not be traced again.
         self.architectures: dict[str, jax.stages.Wrapped] = {}
 
     def file_for(self, entry: Entry) -> Path:
@@ -70,11 +74,21 @@ class Loader:
         source = file.read_text(encoding="utf-8-sig")
         run = run_source if entry.meta else run_afresh  # A partner file may load weights of its own.
         module = run(source, file.resolve())
+        if hasattr(module, "Player") and not hasattr(module, "make_policy"):
+            new_seat = partial(player.Seat, self.env, module.Player)
+            new_seat(1)  # refuses a class that does not say what it observes
+            return LoadedPolicy(entry, new_seat, player.apply, None, told=True)
         if not hasattr(module, "make_policy"):
-            raise ValueError("it defines no make_policy(env, args)")
+            raise ValueError("it defines no make_policy(env, args) and no class Player")
         flags = dict(entry.meta.get("args", {}))
-        if entry.meta and lineage_of(source).trainer:  # A later release may have dropped a flag that play never read.
+        release = None
+        if entry.meta and lineage_of(source).trainer:
+            # A later release may have dropped a flag that play never read.
             flags = {field.name: flags[field.name] for field in fields(module.Args) if field.name in flags}
+            unread = [*NOT_SETTINGS, *COEFS, "total_timesteps", "final_ent_coef", "init_from"]
+            release = digest([source, {name: x for name, x in flags.items() if name not in unread}])
+        if release in self.releases:
+            return replace(self.releases[release], entry=entry, content=digest([release, entry.weights]))
         initial_carry, apply = module.make_policy(self.env, flags)
         keywords = [x.name for x in inspect.signature(apply).parameters.values() if x.kind == x.KEYWORD_ONLY]
         told = {"first", "done"} <= set(keywords)
@@ -93,12 +107,19 @@ class Loader:
         news = dict.fromkeys(["first", "done"], np.zeros(rows, bool)) if told else {}
         carry = jax.device_put(initial_carry(rows))
         program = jitted.lower(params, carry, *inputs, **news).as_text()
+        belief = (
+            jax.jit(jax.vmap(partial(module.belief, self.env))) if hasattr(module, "belief") and entry.meta else None
+        )
         if told or not entry.meta:
             return LoadedPolicy(entry, initial_carry, jitted, None, told)
         # Policies that lower to the same program share one function, and so its compilations.
         architecture = digest([source, program, str(signature(params))])
-        content = digest([architecture, entry.meta["settings"], entry.weights])  # The program shows a helper's edit.
-        return LoadedPolicy(entry, initial_carry, self.architectures.setdefault(architecture, jitted), content)
+        content = digest([release or [architecture, entry.meta["settings"]], entry.weights])
+        shared = self.architectures.setdefault(architecture, jitted)
+        policy = LoadedPolicy(entry, initial_carry, shared, content, belief=belief)
+        if release:
+            self.releases[release] = policy
+        return policy
 
     def load(self, entry: Entry) -> LoadedPolicy:
         if not entry.meta:

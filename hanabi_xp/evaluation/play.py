@@ -17,9 +17,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from hanabi_xp.errors import UserError, users_code
+from hanabi_xp.evaluation.player import PlayerFailed
 from hanabi_xp.evaluation.policy import LoadedPolicy, Tree
 from hanabi_xp.evaluation.schema import Played
-from hanabi_xp.game import HanabiEnv, State
+from hanabi_xp.game import HanabiEnv, State, only_pass
 
 MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
 TIE = 1e-5  # To `greedy`, logits this close to the best, relative to it, are tied: the order of a sum can vary.
@@ -117,9 +118,9 @@ def greedy(logits: Array, legal: Array) -> Array:
 
 
 @partial(jax.jit, static_argnames="apply")
-def watch(apply: Callable, *inputs: Tree) -> Tree:
-    """A waiting seat's new memory. The compiler drops the layers that only the logits need."""
-    carry, _ = apply(*inputs)
+def watch(apply: Callable, params: Tree, carry: Tree, obs: Array, legal: Array) -> Tree:
+    """A waiting seat's new memory. It can only pass, so the compiler drops all that only a move needs."""
+    carry, _ = apply(params, carry, obs, only_pass(*legal.shape))
     return carry
 
 
@@ -130,6 +131,7 @@ class Players:
         self.seats = seats
         self.params = [policy.params for policy in seats]
         self.carries = [policy.initial_carry(len(games)) for policy in seats]
+        self.games = games
         self.turn = 0
         self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
 
@@ -145,7 +147,11 @@ class Players:
             with users_code(f"{policy.entry.path} failed on turn {turn}"):
                 if policy.told:  # Its callbacks run whether or not it acts, and one at a time.
                     news = policy.news(turn, going)
-                    carry, answer = jax.block_until_ready(policy.apply(params, carry, *view, **news))
+                    try:
+                        carry, answer = jax.block_until_ready(policy.apply(params, carry, *view, **news))
+                    except PlayerFailed as error:
+                        where = f"in game {self.games[error.row]} on turn {turn + 1}"
+                        raise UserError(f"{policy.entry.path} failed {where}, {error}") from error
                 elif offset == 0:
                     carry, answer = policy.apply(params, carry, *view)
                 elif jax.tree.leaves(carry):

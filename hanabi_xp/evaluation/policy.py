@@ -64,9 +64,10 @@ class Entry:
 class LoadedPolicy:
     entry: Entry
     initial_carry: Callable[[int], Tree]
-    apply: Callable[..., tuple[Tree, jax.Array]]  # jitted, and shared by all policies of one architecture
+    apply: Callable[..., tuple[Tree, Tree]]  # jitted, and shared by all policies of one architecture
     content: str | None  # a hash of all that decides its moves; None if that cannot be known
     told: bool = False  # whether `apply` takes `first` and `done`
+    belief: Callable[[Tree, Tree], jax.Array] | None = None  # (carry, obs) -> [batch, slots, colours x ranks]
 
     @property
     def params(self) -> Tree:

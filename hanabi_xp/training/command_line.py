@@ -1,17 +1,25 @@
 """Read a trainer's command line, and refuse flags that cannot train."""
 
+import argparse
+import os
 import re
+import runpy
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import tyro
 
+from hanabi_xp.checkpoint import read_meta
 from hanabi_xp.errors import as_script, flag, require
 from hanabi_xp.game import standard_game
 from hanabi_xp.training.flags import Flags
+from hanabi_xp.training.lineage import lineage_of
+from hanabi_xp.training.signals import say
 
 Args = TypeVar("Args", bound=Flags)
 
@@ -32,6 +40,7 @@ LIMITS: dict[str, tuple[float, float]] = dict(
     hidden_size=(1, 2**14),
     token_size=(1, 2**12),
     hint_memory=(0, 100),
+    belief_coef=(0, 10**9),
     num_players=(2, 5),
     num_colors=(1, 6),
     cards_per_rank=(1, 1000),
@@ -60,10 +69,29 @@ def for_tyro(word: str) -> list[str]:
     return [word]
 
 
+def hand_over_an_ended_lineage(args_class: type[Flags], argv: Sequence[str]) -> None:
+    """If --run-dir holds a run of a lineage that this trainer has left, its stored source takes the command line."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--run-dir", "--run_dir", nargs="?")
+    save = Path(parser.parse_known_args(argv)[0].run_dir or os.devnull, "resume.safetensors")
+    if not save.is_file():
+        return
+    saved = read_meta(save, "choose another --run-dir")
+    theirs = lineage_of(saved["source"])
+    ours = lineage_of(args_class.script.source)
+    if theirs.has_ended and ours.trainer == theirs.trainer and not ours.has_ended:
+        say(f"{save.parent} is of an earlier network. It goes on with the {ours.trainer}.py that it stores.")
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder, f"{args_class.script.name}.py")
+            script.write_text(saved["source"], encoding="utf-8")
+            runpy.run_path(str(script), run_name="__main__")  # It ends the process.
+
+
 def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Args:
     """The flags of `argv`. By default they are the command line's, and a mistake then ends the process."""
     if argv is None:
         with as_script():
+            hand_over_an_ended_lineage(args_class, sys.argv[1:])
             return parse_flags(args_class, sys.argv[1:])
     words = [part for word in argv for part in for_tyro(word)]
     # The preset and --init-from change the other flags' defaults, so they are found first.

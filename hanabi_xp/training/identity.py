@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from hanabi_xp.checkpoint import FORMAT, Meta, group_name, locate, read_meta, root_seed
-from hanabi_xp.errors import flag, require
+from hanabi_xp.errors import UserError, flag, require
 from hanabi_xp.game import GAME
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.lineage import hash_of, lineage_of
@@ -99,6 +99,10 @@ def group_prefix(args: Flags) -> str:
 def read_parent(args: Flags) -> Parent:
     saved = read_save(parent_file(args), type(args), "choose another --init-from")
     flags = as_stored(args)
+    if lineage_of(saved["source"]).has_ended and saved["args"].keys() - flags.keys():
+        code = f"import hanabi_xp; hanabi_xp.save_source({str(parent_file(args))!r}, 'earlier.py')"
+        way_out = f'To train it on, run earlier.py with --init-from, after: python -c "{code}"'
+        raise UserError(f"--init-from {parent_file(args)} is of an earlier release's network.\n{way_out}")
     unfit = changes(saved["args"], flags, [name for name in SHAPE if name in flags])
     require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
     return Parent(f"{saved['group']}@{saved['step']}", saved["args"]["seed"], root_seed(saved))

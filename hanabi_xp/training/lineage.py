@@ -12,6 +12,7 @@ SEALS = Path(__file__).with_name("seals.json")
 class Lineage(NamedTuple):
     name: str  # the hash of its first release, or for any other code the hash of that code
     trainer: str | None  # the trainer that it is a release of; None for any other code
+    has_ended: bool = False  # whether that trainer has begun another since
 
 
 def hash_of(source: str) -> str:
@@ -27,5 +28,5 @@ def lineage_of(source: str) -> Lineage:
     for trainer, lineages in trainers().items():
         for releases in lineages:
             if own in releases:
-                return Lineage(releases[0], trainer)
+                return Lineage(releases[0], trainer, releases is not lineages[-1])
     return Lineage(own, None)

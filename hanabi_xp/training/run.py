@@ -15,7 +15,7 @@ import numpy as np
 from hanabi_xp.checkpoint import read_meta
 from hanabi_xp.errors import UserError
 from hanabi_xp.game import HanabiEnv
-from hanabi_xp.training import tensors, tracking
+from hanabi_xp.training import greedy, tensors, tracking
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.folder import ELSEWHERE, is_whole
 from hanabi_xp.training.identity import Identity, Progress, as_meta, library_versions
@@ -84,6 +84,11 @@ class Run:
             log.write(json.dumps(row) + "\n")
         self.latest |= row
 
+    def greedy_return(self, params: Any, pool: Any = None) -> jax.Array:
+        """The mean score of the trainer's `make_policy` on --num-envs fixed deals: in self-play, or with a pool."""
+        decks = greedy.fixed_decks(self.env, self.args.num_envs)
+        return greedy.greedy_return(self.env, (self.initial_carry, self.apply), params, decks, pool)
+
     def progress_is_due(self) -> bool:
         """True every ten seconds, and on the last update."""
         due = time.monotonic() - self.printed_at > 10 or self.progress.finished
@@ -111,6 +116,7 @@ class Run:
 
     def prepare_probe(self, env: HanabiEnv) -> None:
         trainer = self.args.script.module
+        self.env = env
         self.initial_carry, self.apply = trainer.make_policy(env, asdict(self.args))
 
         @jax.jit

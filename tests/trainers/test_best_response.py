@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import hanabi_xp
-import ppo_cards
+from hanabi_xp import partners
 from hanabi_xp.training import parse_flags
+from hanabi_xp.training.greedy import fixed_decks, greedy_return
 from tests.helpers import BOT, CARDS_TINY, ROOT, TINY, TRAINERS, assert_refusal, metrics, patched, slow
 
 # It plays its oldest card on the game's first three turns, and after them its newest.
@@ -67,13 +68,9 @@ def test_partners_play_their_own_game_and_only_the_learners_turns_teach_the_acto
     assert not np.allclose(gradient(batch, np.where(mine, -advantages, advantages)), gradient(batch, advantages))
 
 
-@pytest.mark.parametrize(
-    ("partners", "words"), [([], "--partners"), ([ROOT / "policies/laptop"], "num_players 2 and 3")]
-)
-def test_a_bad_pool_is_refused_before_anything_is_written(run, tmp_path, partners, words):
-    assert_refusal(
-        run(hacked("ippo_ff", tmp_path), *TINY, "--run-dir", tmp_path / "run", "--partners", *partners), words
-    )
+@pytest.mark.parametrize(("pool", "words"), [([], "--partners"), ([ROOT / "policies/laptop"], "num_players 2 and 3")])
+def test_a_bad_pool_is_refused_before_anything_is_written(run, tmp_path, pool, words):
+    assert_refusal(run(hacked("ippo_ff", tmp_path), *TINY, "--run-dir", tmp_path / "run", "--partners", *pool), words)
     assert not (tmp_path / "run").exists()
 
 
@@ -93,31 +90,30 @@ def test_the_card_networks_actor_learns_only_from_its_own_turns(tmp_path, learne
     args = parse_flags(trainer.Args, [*CARDS_TINY, "--vf-coef", "0", "--partners", f"{tmp_path}/counter.py"])
     state = trainer.init_state(env, args)
     _, batch = jax.device_get(jax.jit(partial(trainer.rollout, env))(args, state))
-    batch = jax.tree.map(np.concatenate, batch)
     np.testing.assert_array_equal(batch.action[~batch.mine], 2 + (batch.episode["length"][~batch.mine] > 3))
 
     @jax.jit
     def gradient(batch, advantages):
-        grads, _ = jax.grad(trainer.ppo_loss, has_aux=True)(state.params, args, batch, advantages)
-        return grads["actor"]["kernel"]
+        return trainer.gradient(state.params, args, batch, advantages)[0]["actor"]["kernel"]
 
     advantages = np.float32(np.random.default_rng(0).normal(size=batch.value.shape))
     expected = gradient(batch, advantages)
-    any_move = batch._replace(legal=batch.legal | ~batch.mine[:, None])
+    any_move = batch._replace(legal=batch.legal | ~batch.mine[..., None])
     np.testing.assert_allclose(gradient(any_move, np.where(batch.mine, advantages, 9.0)), expected, atol=1e-6)
     assert not np.allclose(gradient(batch, np.where(batch.mine, -advantages, advantages)), expected)
 
 
 @pytest.mark.slow
-def test_a_card_agent_scores_the_same_with_itself_as_its_pool(tmp_path):
-    trainer = patched("ppo_cards", "best_response_cards", tmp_path)
+def test_a_card_agent_scores_the_same_with_itself_as_its_pool():
     path = next((ROOT / "policies/cards/demo").glob("*.safetensors"))
     policy = hanabi_xp.load_policy(path)
-    args = parse_flags(trainer.Args, ["--partners", str(path)])
-    trainer.partners.load(policy.env, args.partners)
-    scores = []
-    for module in (ppo_cards, trainer):
-        games = module.new_games(policy.env, jax.random.PRNGKey(0), 32)
-        scores.append(float(module.greedy_return(policy.env, args, policy.params, games)))
-    assert scores[0] > 21
-    assert scores[1] == scores[0]
+    inputs = policy.env, (policy.initial_carry, policy.apply), policy.params, fixed_decks(policy.env, 32)
+    assert 21 < greedy_return(*inputs) == greedy_return(*inputs, partners.load(policy.env, [str(path)]))
+
+
+@pytest.mark.slow
+def test_the_card_network_learns_to_play_with_the_pool_of_the_first_one(run, tmp_path):
+    trainer = patched("ppo_cards", "best_response_cards", tmp_path)
+    flags = "--total-timesteps", 4e5, "--bomb-warmup", 3e5, "--run-dir", tmp_path / "run"
+    assert run(trainer, *flags, "--partners", ROOT / "policies/cards/pool/seed5.safetensors") == 0
+    assert metrics(tmp_path / "run")[-1]["charts/greedy_return"] > 12

@@ -2,23 +2,45 @@
 
 from dataclasses import asdict, replace
 from functools import cache, partial
-from itertools import product
+from itertools import pairwise, product
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import hanabi_xp
 import ppo_cards as trainer
 from hanabi_xp.evaluation import play
 from hanabi_xp.game import make_env, relabelling
 from hanabi_xp.games.board import decode
-from hanabi_xp.training import parse_flags
-from tests.helpers import BATCH, BOT, CARDS_TINY, assert_refusal, assert_same_run, metrics, read, slow
+from hanabi_xp.training import parse_flags, read_obs
+from hanabi_xp.training.greedy import greedy_return
+from tests.helpers import (
+    BATCH,
+    BOT,
+    CARDS_TINY,
+    ROOT,
+    assert_refusal,
+    assert_same_run,
+    edited,
+    imported,
+    metrics,
+    read,
+    slow,
+)
 
 GAMES = {"tiny": CARDS_TINY} | {str(n): ["--num-players", str(n), "--hidden-size", "16"] for n in range(2, 6)}
 every_game = pytest.mark.parametrize("game", ["tiny", "2", *slow("3", "4", "5")])
 COUNT = 6  # games at once
+
+
+def random_weights(module, env, args):
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(partial(module.init_state, env, args)).params
+    return jax.tree.map(lambda x: np.float32(rng.normal(0, 0.12, x.shape)), shapes)
 
 
 @cache
@@ -38,45 +60,36 @@ def played(game):
         action = np.array([rng.choice(len(row), p=row / row.sum()) for row in weights], np.int32)
         turns.append(SimpleNamespace(**seen._asdict(), action=action))
         table = play.advance(env, table, action)
-    shapes = jax.eval_shape(partial(trainer.init_state, env, args)).params
-    params = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.2, x.shape)), shapes)
-    return SimpleNamespace(args=args, env=env, turns=turns, params=params)
+    return SimpleNamespace(args=args, env=env, turns=turns, params=random_weights(trainer, env, args))
 
 
-def slow_memory(env, turns, game, depth):
-    """After these turns -> each card's (hints, fresh) by absolute seat and slot, and the moves, the newest first."""
+def slow_memory(env, turns, game):
+    """After these turns -> whether each card is fresh, by absolute seat and slot; and the moves, the newest first."""
     seats = env.num_agents
-    hands = [[dict(hints=[], fresh=False) for _ in range(env.hand_size)] for _ in range(seats)]
+    fresh = [[False] * env.hand_size for _ in range(seats)]
     moves = []
     for number, turn in enumerate(turns):
         actor = number % seats
         kind, value, offset = decode(env, turn.action[game])
         target = (actor + offset) % seats
         cards = turn.state.player_hands[game, target]
-        for card in hands[actor]:
-            card["fresh"] = False
-        distance = [offset == other for other in range(1, seats)]
+        fresh[actor] = [False] * env.hand_size
         if offset:
             rank = value if kind == "rank" else None
             slot, scored = None, False
-            for card, held in zip(hands[target], cards, strict=True):
-                touched = (held[value] if kind == "color" else held[:, value]).any()
-                card["hints"].insert(0, [touched and kind == "color", touched and kind == "rank", *distance])
-                card["fresh"] |= touched
+            for index, held in enumerate(cards):
+                fresh[target][index] |= (held[value] if kind == "color" else held[:, value]).any()
         else:
             ((color, rank),) = np.argwhere(cards[value])
             slot, scored = value, kind == "play" and turn.state.fireworks[game, color].sum() == rank
-            hands[actor].pop(value)
-            hands[actor].append(dict(hints=[], fresh=False))
-        move = [kind == name for name in ("play", "discard", "color", "rank")] + distance
+        move = [kind == name for name in ("play", "discard", "color", "rank")]
+        move += [offset == other for other in range(1, seats)]
         move += [rank == r for r in range(env.num_ranks)] + [slot == s for s in range(env.hand_size)]
         moves.insert(0, [*move, scored])
-    for card in sum(hands, []):
-        card["hints"] = (card["hints"] + [[0] * (seats + 1)] * depth)[:depth]
-    return hands, (moves + [[0] * (4 + seats + env.num_ranks + env.hand_size)] * seats)[:seats]
+    return fresh, (moves + [[0] * (4 + seats + env.num_ranks + env.hand_size)] * seats)[:seats]
 
 
-def slow_view(env, state, mover, hands, moves):
+def slow_view(env, state, mover, fresh, moves):
     """(tokens, board, truth) from the game's state, a card at a time."""
     colors, ranks, slots = range(env.num_colors), range(env.num_ranks), range(env.hand_size)
     cards = list(product(colors, ranks))
@@ -103,6 +116,13 @@ def slow_view(env, state, mover, hands, moves):
     visible = [(seat, slot) for seat in seats[1:] for slot in slots]
     held = [card for place in visible for card in actual(*place)]
     hinted = [card for place in visible for card in actual(*place) if any(told(*place))]
+
+    def missing(c, r):
+        return not dead(c, r) and (c, r) not in held
+
+    def missing_below(c, r):
+        return sum(missing(c, lower) for lower in range(r))
+
     kinds = [
         lambda c, r: r == height[c],
         dead,
@@ -115,10 +135,15 @@ def slow_view(env, state, mover, hands, moves):
         lambda c, r: hinted.count((c, r)) > 1,
         lambda c, r: r > height[c] and (c, r - 1) in held,
         lambda c, r: not dead(c, r) and (c, r + 1) in held,
+        lambda c, r: not dead(c, r) and missing_below(c, r) == 0,
+        lambda c, r: not dead(c, r) and missing_below(c, r) == 1,
+        lambda c, r: not dead(c, r) and held.count((c, r)) == left[c, r],
+        lambda c, r: not dead(c, r) and held.count((c, r)) == 1,
+        lambda c, r: 0 if dead(c, r) else (ranks[-1] - r) / 2,
     ]
 
     def chances(view, some_kinds):
-        return [sum(chance for card, chance in view.items() if kind(*card)) for kind in some_kinds]
+        return [sum(chance * kind(*card) for card, chance in view.items()) for kind in some_kinds]
 
     def marginal(view, axis, values):
         return [sum(chance for card, chance in view.items() if card[axis] == value) for value in values]
@@ -136,29 +161,41 @@ def slow_view(env, state, mover, hands, moves):
         token += [len(possible_colors) / env.num_colors, len(possible_colors) == 1, len(possible_ranks) == 1]
         for axis in (0, 1):
             token += [sum(marginal(known, axis, [card[axis] for card in actual(*place)])) for place in visible]
-        tokens.append([*token, *told(seat, slot), hands[seat][slot]["fresh"], *sum(hands[seat][slot]["hints"], [])])
+        tokens.append([*token, *told(seat, slot), fresh[seat][slot]])
 
     deck = env.deck_size - state.num_cards_dealt
     needed = sum(not dead(*card) for card in cards)
     board = [*state.info_tokens, *state.life_tokens, *(not actual(seat, slots[-1]) for seat in seats)]
-    board += [deck / (env.deck_size - len(seats) * len(slots)), *(deck < x for x in (1, 2, 3, 4, 6, 10, 20, 30))]
+    board += [deck / (env.deck_size - len(seats) * len(slots)), *(deck < x for x in (*range(1, 9), 10, 13, 16, 20, 30))]
     board += [*sum(moves, []), 2 * sum(height) / len(cards), *(2 * np.mean(height > r) for r in ranks)]
     board += [2 * needed / len(cards), 2 * sum(cut_off(*card) for card in cards) / len(colors)]
-    board += [deck + len(seats) - needed < spare for spare in range(4)]
-    return tokens, board, [chances(actual(mover, slot), kinds[:4]) for slot in slots]
+    board += [deck + len(seats) - needed < spare for spare in (*range(-2, 5), 6, 9)]
+    board += [sum(missing(*card) for card in cards) < few for few in (1, 2, 3, 5, 8)]
+    board += [len({card for card in held if kinds[0](*card)}) / 2]
+
+    own = [card for slot in slots for card in actual(mover, slot)]
+    truth = [x for slot in slots for x in chances(actual(mover, slot), kinds) + marginal(actual(mover, slot), 1, ranks)]
+    truth += [own.count(card) > 1 and not dead(*card) for card in own]
+    in_the_deck = [card for card in cards if missing(*card) and card not in own]
+    truth += [sum(r == rank for _, r in in_the_deck) / 2 for rank in ranks]
+    truth += [sum(r == rank and left[c, r] == 1 for c, r in in_the_deck) for rank in ranks]
+    return tokens, board, truth
 
 
 @every_game
 def test_the_view_equals_a_slow_version_from_the_state(game):
     it = played(game)
     movers_view = jax.jit(partial(trainer.movers_view, it.env))
-    memory = jax.tree.map(np.ones_like, trainer.blank_memory(it.env, it.args, COUNT))  # as the last game left it
+    remember = jax.jit(jax.vmap(partial(trainer.remember, it.env)))
+    seats = it.env.num_agents
+    memories = [jax.tree.map(np.ones_like, trainer.blank_memory(it.env, COUNT))] * seats  # as the last game left them
     tokens = []
     for number, turn in enumerate(it.turns):
-        memory, view = jax.device_get(movers_view(memory, trainer.Games(turn.state, turn.obs[0])))
+        memories = [remember(memory, turn.obs[(seat - number) % seats]) for seat, memory in enumerate(memories)]
+        view = jax.device_get(movers_view(memories[number % seats], trainer.Games(turn.state, turn.obs[0])))
         for index in np.flatnonzero(turn.alive)[:3]:
             state = jax.tree.map(lambda x, index=index: x[index], turn.state)
-            past = slow_memory(it.env, it.turns[:number], index, it.args.hint_memory)
+            past = slow_memory(it.env, it.turns[:number], index)
             expected = slow_view(it.env, state, number % it.env.num_agents, *past)
             tokens.append(view.tokens[index].reshape(len(expected[0]), -1))
             for ours, theirs in zip((tokens[-1], view.board[index], view.truth[index]), expected, strict=True):
@@ -191,34 +228,119 @@ def test_relabelling_the_colours_relabels_the_policy(game):
     assert not np.allclose(relabelled[counted], logits[counted], atol=0.1)
 
 
+def assert_training_plays_as_the_policy_does(module, it, params):
+    """A rollout of several games in a row, whose moves a `make_policy` in each seat then follows in the evaluator."""
+    args = replace(it.args, num_envs=COUNT, num_steps=60)
+    state = module.init_state(it.env, args)._replace(params=params)
+
+    def redeal(env, key, state):  # The same games begin again, so the evaluator can know their decks.
+        return jax.tree.map(lambda new, x: jax.vmap(jnp.where)(state.terminal, new, x), start, state)
+
+    start = state.games.state
+    with mock.patch.object(module, "redeal", redeal):
+        _, batch = jax.device_get(jax.jit(partial(module.rollout, it.env))(args, state))
+    hands = np.reshape(start.player_hands, (COUNT, -1, it.env.num_colors, it.env.num_ranks))
+    decks = np.concatenate([hands, start.deck[:, hands.shape[1] :]], 1)
+    initial_carry, apply = module.make_policy(it.env, asdict(args))
+    policy = SimpleNamespace(params=params, initial_carry=initial_carry, apply=jax.jit(apply), told=False)
+    policy.entry = SimpleNamespace(path="trainer")
+    steps = np.zeros(COUNT, int)
+    for _ in range(2):  # The second game shows that nothing of the first is remembered.
+        table = play.open_table(it.env, decks, steps < args.num_steps, True)
+        players = play.Players([policy] * it.env.num_agents, steps)
+        for turn in range(args.num_steps):
+            alive = np.array(table.alive) & (steps < args.num_steps)
+            now = np.minimum(steps, args.num_steps - 1), np.arange(COUNT)
+            log_probs = module.log_policy(players.see(turn, table), table.legal[0])
+            ours = np.array(log_probs)[np.arange(COUNT), batch.action[now]]
+            np.testing.assert_allclose(ours[alive], batch.log_prob[now][alive], rtol=1e-3, atol=1e-3)
+            table = play.advance(it.env, table, batch.action[now])
+            steps += alive
+    assert batch.done[:-10].any() and np.abs(batch.view.evidence).max() > 0.5
+    return batch
+
+
 @every_game
-def test_training_gives_the_logits_of_the_policy_and_only_the_critic_sees_the_movers_cards(game):
-    it = played(game)
+def test_training_gives_the_chances_of_the_policy_on_every_turn(game):
+    assert_training_plays_as_the_policy_does(trainer, played(game), played(game).params)
+
+
+def test_a_copy_that_remembers_the_cards_it_sees_never_learns_its_own(tmp_path):
+    """It adds a memory as hack.md says. Were a memory handed to the next mover, that would be its own hand."""
+    zeros = "        shown=jnp.zeros((*batch, 2, env.hand_size, env.num_ranks)),\n"
+    shown = "shown=jnp.stack([seen.hands[0].sum(1), memory.shown[0]]), "  # now, and a turn ago
+    changes = [
+        ("    evidence: Array  # [slots, colours x ranks]: about", "    shown: Array\n    evidence: Array  # about"),
+        ("        evidence=jnp.zeros(", f"{zeros}        evidence=jnp.zeros("),
+        ("memory._replace(fresh=fresh,", f"memory._replace({shown}fresh=fresh,"),
+        ("        moves=memory.moves,\n", "        moves=memory.moves,\n        shown=memory.shown,\n"),
+    ]
+    copy = imported(edited("ppo_cards", tmp_path / "peeking.py", *changes))
+    it = played("tiny")
+    it = SimpleNamespace(env=it.env, args=parse_flags(copy.Args, CARDS_TINY))
+    params = random_weights(copy, it.env, it.args)
+    assert_training_plays_as_the_policy_does(copy, it, params)
+
+    initial_carry, apply = copy.make_policy(it.env, asdict(it.args))
+    policy = SimpleNamespace(params=params, initial_carry=initial_carry, apply=jax.jit(apply), told=False)
+    policy.entry = SimpleNamespace(path="copy")
+    table, _ = play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
+    decks = np.concatenate([np.reshape(table.state.player_hands, (50, 6, 2, 4)), table.state.deck[:, 6:]], 1)
+    logged = greedy_return(it.env, (initial_carry, apply), params, decks)
+    assert logged == pytest.approx(play.play(it.env, [policy] * 3, play.Rules(50))["mean"]) and logged > 0
+
+
+def test_only_the_critic_sees_the_movers_cards():
+    it = played("2")
+    turn = it.turns[20]
 
     @jax.jit
-    def act(memory, state, previous, action):
-        games = trainer.observe(it.env, state, previous, action)
-        memory, view = trainer.movers_view(it.env, memory, games)
-        return memory, *trainer.forward(it.args, it.params, view)
+    def output(own_hand):
+        view = jax.vmap(partial(trainer.look, it.env))(trainer.blank_memory(it.env, COUNT), turn.obs[0], own_hand)
+        return trainer.forward(it.args, it.params, view)
 
-    memory = trainer.blank_memory(it.env, it.args, COUNT)
-    value_changes = []
-    for number, (turn, expected) in enumerate(zip(it.turns, movers_logits(it), strict=True)):
-        last = it.turns[max(number - 1, 0)]
-        before = memory
-        memory, logits, value = jax.device_get(act(before, turn.state, last.state, last.action))
-        counted = turn.legal[0] & turn.alive[:, None]
-        np.testing.assert_allclose(logits[counted], expected[counted], rtol=1e-4, atol=1e-4)
+    true, other = (output(np.roll(turn.state.player_hands[:, 0], shift, -1)) for shift in (0, 1))
+    np.testing.assert_array_equal(true.logits, other.logits)
+    np.testing.assert_array_equal(true.evidence, other.evidence)
+    assert (true.value != other.value).all()
 
-        hands = turn.state.player_hands.copy()
-        mover = number % it.env.num_agents
-        hands[:, mover] = np.roll(hands[:, mover], 1, -1)
-        other = act(before, turn.state.replace(player_hands=hands), last.state, last.action)
-        # A hint shows which of the mover's cards it touched, and so is news about them.
-        unhinted = turn.alive & (last.action < 2 * it.env.hand_size)
-        np.testing.assert_array_equal(np.array(other[1])[unhinted], logits[unhinted])
-        value_changes += list((np.array(other[2]) != value)[unhinted])
-    assert np.mean(value_changes) > 0.3
+
+def test_evidence_moves_with_its_card():
+    it = played("2")
+    remember = jax.jit(jax.vmap(partial(trainer.remember, it.env)))
+    marked = trainer.blank_memory(it.env, COUNT)._replace(evidence=np.tile(np.arange(1.0, 6)[:, None], (COUNT, 1, 25)))
+    slots = set()
+    for last, turn in pairwise(it.turns[:30]):
+        of_mover, of_last_mover = (np.array(remember(marked, obs).evidence[..., 0]) for obs in turn.obs)
+        for game in np.flatnonzero(turn.alive):
+            gone = last.action[game] % 5 + 1 if last.action[game] < 10 else None
+            assert list(of_last_mover[game]) == [*(x for x in range(1, 6) if x != gone), 0][:5]
+            assert list(of_mover[game]) == [1, 2, 3, 4, 5]
+            slots.add(gone)
+    assert len(slots) == 6
+
+
+@pytest.mark.parametrize("game", ["tiny", "2"])
+def test_a_surprise_has_a_mean_of_0_over_the_cards_that_could_be_drawn(game):
+    it = played(game)
+    env = it.env
+
+    @jax.jit
+    def surprises(state, action):
+        def with_top_card(place):
+            top = state.num_cards_dealt
+            before = state.replace(deck=state.deck.at[top].set(state.deck[place]).at[place].set(state.deck[top]))
+            return trainer.surprise(env, before, env.step_game(before, state.step % env.num_agents, action)[0])
+
+        return jax.vmap(with_top_card)(jnp.arange(env.deck_size))
+
+    seen = []
+    for turn, index in product(it.turns, range(COUNT)):
+        state = jax.tree.map(lambda x, index=index: x[index], turn.state)
+        if turn.alive[index] and state.num_cards_dealt < env.deck_size:
+            seen.append(np.array(surprises(state, turn.action[index]))[state.num_cards_dealt :])
+            np.testing.assert_allclose(seen[-1].mean(0), 0, atol=1e-5)
+    assert np.concatenate(seen).any(0).sum() >= trainer.SURPRISES - 1
 
 
 def test_a_later_update_replays_its_rollout_with_every_ratio_1():
@@ -235,7 +357,7 @@ def test_a_later_update_replays_its_rollout_with_every_ratio_1():
 @pytest.mark.parametrize(
     "flags",
     [
-        "--hint-memory 0 --muon 0",
+        "--belief-coef 0 --muon 0",
         "--preset mini --num-players 5",
         "--num-colors 1 --cards-per-rank 3 --hand-size 1 --max-info-tokens 1 --max-life-tokens 1 --token-size 1",
     ],
@@ -253,6 +375,8 @@ def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, 
     assert run(trainer, *flags, 200 * BATCH, "--run-dir", tmp_path / "whole") == 0
     scores = [row.get("charts/episodic_return", 0) for row in metrics(tmp_path / "whole")]
     assert np.mean(scores[-50:]) > 2 * np.mean(scores[:20])
+    gains = [row["losses/prior_loss"] - row["losses/belief_loss"] for row in metrics(tmp_path / "whole")]
+    assert abs(gains[0]) < 0.01 < np.mean(gains[-50:])
     for updates in (50, 200):
         assert run(trainer, *flags, updates * BATCH, "--run-dir", tmp_path / "parts") == 0
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
@@ -265,7 +389,7 @@ def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, 
     assert all(seating["mean"] > 0 for seating in evaluate(tmp_path / "whole", BOT, "--mixed")["seatings"])
 
 
-@pytest.mark.parametrize("flags", ["--token-size 0", "--hint-memory -1"])
+@pytest.mark.parametrize("flags", ["--token-size 0", "--belief-coef -1"])
 def test_an_impossible_flag_is_named(run, flags):
     assert_refusal(run(trainer, *flags.split()), flags.split()[0])
 
@@ -273,4 +397,21 @@ def test_an_impossible_flag_is_named(run, flags):
 @pytest.mark.slow
 def test_with_no_flags_it_learns_standard_hanabi(run, tmp_path):
     assert run(trainer, "--seed", 50, "--run-dir", tmp_path) == 0
-    assert metrics(tmp_path)[-1]["charts/greedy_return"] > 22.8
+    assert metrics(tmp_path)[-1]["charts/greedy_return"] > 23.2
+
+
+def test_an_agent_tells_its_belief_which_knows_more_than_the_hints_allow():
+    agents = [hanabi_xp.load_agent(ROOT / "policies/cards/demo/ent0.15_seed5.safetensors", "jaxmarl") for _ in range(2)]
+    env = agents[0].env
+    table, _ = play.deal(env, np.uint32(0), np.arange(1), np.ones(1, bool), True)
+    believed, public = [], []
+    for turn in range(50):
+        order = agents[turn % 2], agents[1 - turn % 2]
+        views = zip(order, table.obs, table.legal, strict=True)
+        move, _ = (agent.act(obs[0], np.flatnonzero(legal[0])) for agent, obs, legal in views)
+        hand = np.array(table.state.player_hands[0, turn % 2])
+        np.testing.assert_allclose(order[0].belief().sum((1, 2)), 1, atol=1e-5)
+        believed.append(np.log((order[0].belief() * hand).sum((1, 2))))
+        public.append(np.log((read_obs(env, np.array(table.obs[0][0])).belief[0] * hand).sum((1, 2))))
+        table = play.advance(env, table, np.array([move], np.int32))
+    assert np.mean(believed) > np.mean(public) + 0.1

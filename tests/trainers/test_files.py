@@ -38,8 +38,8 @@ def test_trainers_differ_only_in_their_networks(script, differences):
 def test_the_card_trainer_has_the_others_game_schedules_and_loop():
     ours = definitions("ppo_cards")
     theirs = definitions("ippo_lstm")
-    shared = "deal redeal new_games step_games legal_moves log_policy chosen".split()
-    shared += "at_update init_wandb log training_loop main".split()
+    shared = "redeal log_policy chosen".split()
+    shared += "at_update init_wandb log main".split()
     assert [ours[name] for name in shared] == [theirs[name] for name in shared]
 
 

@@ -46,7 +46,7 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
 
 def test_the_card_trainer_lowers_for_cuda_with_no_host_callback():
     _, _, text = lower_update(ppo_cards, parse_flags(ppo_cards.Args, []))
-    assert "tensor<16x128x2x5x55xf32>" in text and "tf.aliasing_output" in text
+    assert "tensor<16x128x2x5x51xf32>" in text and "tf.aliasing_output" in text
 
 
 def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_host(learner_of, monkeypatch):
