@@ -4,6 +4,7 @@ python xp_eval.py runs/ examples/rule_bot.py --out results
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import tyro
 
@@ -36,6 +37,8 @@ class Args(PlayFlags):
     """in a group with more cross-play seatings than this, play a balanced sample of them"""
     ignore_setting: tyro.conf.UseAppendAction[list[str]] = field(default_factory=list)
     """a flag in which the seeds of one group may differ, or `source` for their code"""
+    against: tuple[Path, ...] = ()
+    """partners, such as policies/cards/pool: the PATHs meet only these, and each group gets one number"""
 
 
 @as_script("The same command goes on from the seatings played so far.")

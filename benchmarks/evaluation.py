@@ -18,9 +18,10 @@ import tyro
 
 from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
 from benchmarks.plain import by_seat
-from examples import rule_bot
+from examples import numpy_player, rule_bot
 from hanabi_xp import cross_play
 from hanabi_xp.evaluation import play
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, read_checkpoint
 from hanabi_xp.game import HanabiEnv, make_env, standard_game
 from hanabi_xp.training.identity import describe
@@ -117,6 +118,34 @@ def race_one(env: HanabiEnv, learner: str, moves: np.ndarray, score: float) -> n
     return np.median(laps, 0)
 
 
+def race_player(num_games: int) -> None:
+    """examples/numpy_player.py with itself: seated by the evaluator, and in a loop over OpenSpiel."""
+    import pyspiel
+
+    env = make_env(standard_game(2))
+    seats = [Loader(env).load(Entry(Path(numpy_player.__file__)))] * 2
+    rng = np.random.default_rng(0)
+    game = pyspiel.load_game("hanabi", {"players": 2})
+
+    def in_openspiel() -> None:
+        for _ in range(num_games):
+            state = game.new_initial_state()
+            players = numpy_player.Player(), numpy_player.Player()
+            while not state.is_terminal():
+                if state.is_chance_node():
+                    state.apply_action(pyspiel.sample_action(state.chance_outcomes(), rng.random())[0])
+                    continue
+                views = [(np.array(state.observation_tensor(seat)), state.legal_actions(seat)) for seat in range(2)]
+                moves = [player.act(*view) for player, view in zip(players, views, strict=True)]
+                state.apply_action(moves[state.current_player()])
+
+    ours = partial(play.play, env, seats, play.Rules(num_games))
+    ours()  # compiles
+    seconds, theirs = np.median([[timed(ours)[0], timed(in_openspiel)[0]] for _ in range(3)], 0)
+    print_head("a class Player", "games/s", "in OpenSpiel, games/s", "x its time there")
+    print_row("numpy_player.py", f"{num_games / seconds:,.0f}", f"{num_games / theirs:,.0f}", f"{seconds / theirs:.2f}")
+
+
 def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
     """Benchmark the evaluator.
 
@@ -140,6 +169,7 @@ def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, r
     print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played")
     for players in (2, 5):
         race(players, race_games)
+    race_player(race_games)
 
 
 if __name__ == "__main__":

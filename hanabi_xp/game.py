@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 else:  # Importing JaxMARL is slow and takes the GPU, so that waits until a game is built.
     HanabiEnv = State = Any
 
+ENGINES = "hle", "jaxmarl"  # whose observations an agent may ask for; they differ only in `belief`
 GAME = list(GameSize.__annotations__)  # the flags that describe a game
 
 
@@ -124,6 +125,11 @@ def copies_left(env: HanabiEnv, seen: Observation) -> Any:
     played = seen.fireworks @ np.tri(env.num_ranks)
     discarded = seen.discards @ np.repeat(np.eye(env.num_ranks), env.num_cards_of_rank, 0)
     return env.num_cards_of_rank - played - discarded
+
+
+def only_pass(count: int, num_actions: int) -> np.ndarray:
+    """The legal moves of a waiting seat, [count, num_actions]. As a constant, it lets the compiler drop the acting."""
+    return np.tile(np.arange(num_actions) == num_actions - 1, (count, 1))
 
 
 def relabelling(env: HanabiEnv, order: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -95,8 +95,9 @@ def read_payoffs(path: Path) -> np.ndarray:
         where = f"{path}, line {number}"
         has_room = len(payoffs) < MAX_ACTIONS and len(cells) <= MAX_ACTIONS
         require(has_room, f"{where}: more than {MAX_ACTIONS} actions for a player")
+        require(cells, f"{where} has no payoffs")
         payoffs.append([read_number(cell, mark, where) for cell in cells])
-        require(len(cells) == width > 0, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
+        require(len(cells) == width, f"{where} has {len(cells)} payoffs, but line {first} has {width}")
 
     where = f"{path}, line {first}"
     # If both players' halves hold the same numbers, as in a common-payoff or symmetric game, they may well be pairs.

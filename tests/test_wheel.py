@@ -50,3 +50,8 @@ def test_each_script_is_a_command(installed, tmp_path):
     code = "from importlib.metadata import distribution"
     code += "; print(*(command.name for command in distribution('hanabi-xp').entry_points if command.load()))"
     assert set(installed(tmp_path, "python", "-c", code).split()) == {path.stem for path in ROOT.glob("*.py")}
+
+
+def test_a_player_meets_the_pool_by_name(installed, tmp_path):
+    flags = "--against", "policies/cards/pool", "--num-games", 10
+    assert "pool/seed" in installed(tmp_path, "xp_eval", ROOT / "examples" / "numpy_player.py", *flags)

@@ -88,9 +88,10 @@ def make_groups(entries: Sequence[Entry]) -> list[Group]:
 def describe_policies(entries: Sequence[Entry], groups: Sequence[Group]) -> list[Described]:
     """The `policies` of results.json."""
     group_names = {index: group["name"] for group in groups for index in group["policies"]}
+    partners = {group["policies"][0] for group in groups if group.get("partner")}
     policies = []
     for index, entry in enumerate(entries):
-        own = entry.ignored | {"seed": entry.seed} if entry.meta else {}
+        own = entry.ignored | {"seed": entry.seed} if entry.meta and index not in partners else {}
         policies.append(
             Described(
                 name=" ".join([group_names[index], *(label(name, value) for name, value in own.items())]),

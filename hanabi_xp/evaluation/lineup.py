@@ -5,23 +5,21 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from tqdm import tqdm
 
 from hanabi_xp.checkpoint import FORMAT, GameSize
-from hanabi_xp.errors import UserError, note
+from hanabi_xp.errors import UserError, note, require
+from hanabi_xp.evaluation.against import partner_group, summarise_against, tables_with
 from hanabi_xp.evaluation.cache import Cache
 from hanabi_xp.evaluation.flags import PlayFlags, require_count
-from hanabi_xp.evaluation.groups import (
-    describe_policies,
-    ignoring,
-    make_groups,
-    without_repeats,
-)
+from hanabi_xp.evaluation.groups import describe_policies, ignoring, make_groups, without_repeats
 from hanabi_xp.evaluation.loader import Loader
+from hanabi_xp.evaluation.names import place_name
 from hanabi_xp.evaluation.play import play
 from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, common_game, find_entries
 from hanabi_xp.evaluation.schema import Described, Evaluation, Group, Played, SeatingScore, Seats
@@ -39,6 +37,7 @@ class Lineup:
     game: GameSize
     groups: list[Group]
     max_seatings: int | None
+    partners: list[int] = field(default_factory=list)  # of --against, as indices of the entries
 
     @classmethod
     def find(
@@ -48,6 +47,13 @@ class Lineup:
             require_count("max_seatings", max_seatings)
         entries = without_repeats(ignoring(find_entries(args.paths, snapshots), ignore))
         return cls(args, entries, common_game(entries, args.num_players), make_groups(entries), max_seatings)
+
+    def add_partners(self, paths: Sequence[Path]) -> None:
+        for entry in without_repeats(find_entries(paths)):
+            self.partners.append(len(self.entries))
+            self.groups.append(partner_group(entry, len(self.entries)))
+            self.entries.append(entry)
+        self.game = common_game(self.entries, self.args.num_players)
 
     @property
     def env(self) -> HanabiEnv:
@@ -61,14 +67,28 @@ class Lineup:
     def described(self) -> list[Described]:
         return describe_policies(self.entries, self.groups)
 
+    @property
+    def short_names(self) -> list[str]:
+        """Of the policies, for where no group is meant: their places, if those tell them apart in fewer letters."""
+        names = [row["name"] for row in self.described]
+        places = list(map(place_name, self.entries))
+        is_shorter = len("".join(places)) < len("".join(names))
+        return places if is_shorter and len(set(places)) == len(places) else names
+
     def seat(self, within_groups: bool, mixed: bool, max_mixed: int) -> list[Seats]:
         require_count("max_mixed", max_mixed)
         if mixed and within_groups:
             raise UserError("--mixed and --within-groups contradict each other: drop one")
         args = self.args
         players = self.game["num_players"]
-        limit = max_mixed if mixed else 0
-        seatings = make_seatings(self.groups, players, limit, within_groups, self.max_seatings, args.seed)
+        if self.partners:
+            require(not (mixed or self.max_seatings), "--against sets the seatings: drop --mixed and --max-seatings")
+            seatings = [(index,) * players for index in range(len(self.entries))]
+            for member, partner in product(range(self.partners[0]), self.partners):
+                seatings += tables_with(member, partner, players)
+        else:
+            limit = max_mixed if mixed else 0
+            seatings = make_seatings(self.groups, players, limit, within_groups, self.max_seatings, args.seed)
         if len(seatings) == len(self.entries) and len(self.groups) > 1:
             note(f"no group has {players} seeds, so all is self-play. --mixed seats groups together")
         advice = " --max-seatings plays a sample." if len(seatings) > 2000 and not self.max_seatings else ""
@@ -90,7 +110,7 @@ class Lineup:
         players = self.game["num_players"]
         for group in self.groups:
             members = group["policies"]
-            tables = cross_tables(members, players, self.max_seatings, args.seed)
+            tables = [] if self.partners else cross_tables(members, players, self.max_seatings, args.seed)
             # Under --ignore-setting a group may hold two runs of one seed. They are no strangers.
             together = [seats for seats in tables if len({self.entries[index].seed for index in seats}) == players]
             is_independent = group["independent_seeds"] == len(members)
@@ -102,7 +122,7 @@ class Lineup:
             group["sp"] = scores["sp"]
             group["xp"] = scores["xp"]
             group["gap"] = scores["gap"]
-        return Evaluation(
+        results = Evaluation(
             format=FORMAT,
             num_games=int(args.num_games),
             seed=int(args.seed),
@@ -115,6 +135,10 @@ class Lineup:
             ],
             groups=self.groups,
         )
+        if self.partners:
+            own = [group for group in self.groups if not group.get("partner")]
+            results["against"] = [summarise_against(x, self.partners, played, perfect_score(self.game)) for x in own]
+        return results
 
 
 def progress(seatings: Sequence[Seats], unit: str = "seatings") -> Iterator[Seats]:

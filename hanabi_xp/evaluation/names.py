@@ -17,6 +17,13 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
+def place_name(entry: Entry) -> str:
+    """Such as pool/seed5."""
+    path = entry.path.absolute()
+    path = path.parent if path.name == "policy.safetensors" else path.with_suffix("")
+    return printable(f"{path.parent.name}/{path.name}" if entry.meta else path.name)
+
+
 def label(name: str, value: object) -> str:
     """A number reads the same whether it was typed as 10 or as 10.0."""
     if type(value) in (int, float) and float(f"{value:g}") == value:

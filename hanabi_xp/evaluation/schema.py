@@ -65,7 +65,25 @@ class Group(Summaries):
     snapshot: bool
     sources: NotRequired[list[str]]  # more than one: its seeds were trained by different code
     independent_seeds: int  # fewer than `policies` if some share a seed, or began from one policy
+    partner: NotRequired[bool]  # one policy of --against
     title: NotRequired[str]  # the name that the user gave it
+
+
+class WithPartner(TypedDict):
+    policy: int
+    mean: float
+    sem: float
+    sp: float  # the partner's own
+
+
+class Against(TypedDict):
+    name: str
+    policies: list[int]
+    mean: float
+    ci95: list[float] | None
+    ci95_over: str  # "deals", or "deals and seeds"
+    share: float | None  # of the partners' own mean score
+    partners: list[WithPartner]
 
 
 class Described(TypedDict):
@@ -86,6 +104,7 @@ class Evaluation(TypedDict):
     policies: list[Described]
     seatings: list[SeatingScore]
     groups: list[Group]
+    against: NotRequired[list[Against]]
     ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
     math: NotRequired[bool]  # The user has asked for $...$ in the names to be set as maths.
 

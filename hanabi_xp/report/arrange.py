@@ -8,7 +8,7 @@ from hanabi_xp.errors import UserError, as_name, note
 from hanabi_xp.evaluation.names import label, printable
 from hanabi_xp.evaluation.schema import Evaluation, Group
 from hanabi_xp.report.style import require_maths
-from hanabi_xp.report.tables import as_shown, series_names
+from hanabi_xp.report.tables import against_rows, as_shown, final_groups, series_names
 
 
 def words_of(results: Evaluation, group: Group) -> set[str]:
@@ -43,7 +43,7 @@ def arranged(
     """Copies, with the groups of `order` first. Renaming a script renames it in all its groups."""
     evaluations = copy.deepcopy([as_shown(results) for results in evaluations])
     every = [group for results in evaluations for group in results["groups"]]
-    main = [group for group in every if not group["snapshot"]]
+    main = [group for results in evaluations for group in final_groups(results)]
     words = {id(group): words_of(results, group) for results in evaluations for group in results["groups"]}
     names = {old: printable(new) for old, new in rename}
     first = [id(pick(main, words, wanted, "--order")) for wanted in order]
@@ -76,6 +76,8 @@ def arranged(
             for index in group["policies"]:
                 policy = results["policies"][index]
                 policy["name"] = group["name"] + policy["name"].removeprefix(before)
+        for group, row in against_rows(results):
+            row["name"] = group["name"]
         if first:
             results["groups"].sort(key=place)
             results["ordered"] = True

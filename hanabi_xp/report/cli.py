@@ -30,7 +30,7 @@ class Args:
     """where to write; by default beside the results"""
     format: Literal["png", "pdf"] = "png"
     """of the figures"""
-    figures: tuple[Literal["matrix", "blocks", "entropy", "steps"], ...] = ()
+    figures: tuple[Literal["matrix", "blocks", "entropy", "steps", "against"], ...] = ()
     """draw only these; by default all that the results allow, and the tables"""
     beside: tuple[Path, ...] = ()
     """more evaluations: draw only figure4, with the blocks of each side by side; or more folders of runs"""

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure, SubFigure
 
 from hanabi_xp.errors import UserError, as_name
 from hanabi_xp.evaluation.schema import Evaluation, Group
-from hanabi_xp.game import differences
+from hanabi_xp.game import differences, perfect_score
 from hanabi_xp.report.heatmap import Layout, paint
 from hanabi_xp.report.style import Picture, add_legend, fill, ink, marker, require_maths, scale, styled
-from hanabi_xp.report.tables import as_shown, main_groups, marked, series_names, snapshot_step
+from hanabi_xp.report.tables import against_rows, as_shown, main_groups, marked, series_names, snapshot_step
 
 SETTING_NAMES = dict(ent_coef="entropy coefficient", gae_lambda="lambda of GAE", gamma="discount factor")
 
@@ -81,7 +81,7 @@ def pair_scores(results: Evaluation) -> dict[tuple[int, ...], float]:
 
 def all_pairs_met(results: Evaluation) -> bool:
     pool = [index for group in main_groups(results) for index in group["policies"]]
-    return pair_scores(results).keys() >= set(product(pool, repeat=2))
+    return "against" not in results and pair_scores(results).keys() >= set(product(pool, repeat=2))
 
 
 def matrix(results: Evaluation) -> Figure | None:
@@ -184,8 +184,33 @@ def steps(results: Evaluation) -> Figure | None:
     return curves(points, "step", "training steps")
 
 
+def with_each_partner(results: Evaluation) -> Figure | None:
+    if not (rows := against_rows(results)):
+        return None
+    partners = rows[0][1]["partners"]
+    places = np.arange(len(partners))
+    figure = Picture(layout="constrained")
+    axes = figure.subplots()
+    legend = []
+    for number, (group, row) in enumerate(rows):
+        color, lap = ink(number)
+        means, errors = np.transpose([(one["mean"], 2 * one["sem"]) for one in row["partners"]])
+        xs = places + 0.5 * (number - (len(rows) - 1) / 2) / len(rows)
+        points = axes.errorbar(xs, means, errors, color=color, marker=marker(lap), linestyle="")
+        legend.append((points[0], f"{marked(group['name'], group)}: {row['mean']:.2f}"))
+    (own,) = axes.plot(places, [one["sp"] for one in partners], "_", color="0.5", markersize=22, markeredgewidth=2)
+    names = [results["policies"][one["policy"]]["name"] for one in partners]
+    axes.set_xticks(places, names, rotation=30, ha="right", rotation_mode="anchor")
+    axes.set(
+        xlabel="partner", ylabel="mean score", xlim=(-0.5, len(places) - 0.5), ylim=(0, perfect_score(results["game"]))
+    )
+    axes.grid(axis="y", alpha=0.3)
+    add_legend(figure, [*legend, (own, "the partner with itself")], "A bar is two standard errors over the deals.")
+    return figure
+
+
 FIGURES: dict[str, Callable[[Evaluation], Figure | None]] = dict(
-    matrix=matrix, blocks=blocks, entropy=entropy, steps=steps
+    matrix=matrix, blocks=blocks, entropy=entropy, steps=steps, against=with_each_partner
 )
 
 
@@ -195,7 +220,8 @@ def draw(results: Evaluation, only: Sequence[str] = (), look: Look = PLAIN) -> d
     with look.in_force([results]):
         figures = {name: look.apply(figure) for name in only or FIGURES if (figure := FIGURES[name](results))}
     if missing := [name for name in only if name not in figures]:
-        needs = "matrix and blocks need every pair of two players, entropy several coefficients, and steps --snapshots"
+        needs = "matrix and blocks need every pair of two players, entropy several coefficients, steps --snapshots"
+        needs += ", and against --against"
         raise UserError(f"these results cannot give --figures {' '.join(missing)}: {needs}")
     return figures
 

@@ -1,13 +1,14 @@
 """Where an evaluation's results go: a folder, the terminal, wandb."""
 
 from pathlib import Path
+from statistics import fmean
 
 from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import because
 from hanabi_xp.evaluation.schema import Evaluation, Group
 from hanabi_xp.evaluation.stats import FEWEST_SEEDS
 from hanabi_xp.report import files
-from hanabi_xp.report.figures import FIGURES, PLAIN, draw
+from hanabi_xp.report.figures import FIGURES, PLAIN, all_pairs_met, draw, pair_scores
 from hanabi_xp.report.formats import FORMATS, as_files, as_text, values
 from hanabi_xp.report.tables import TABLES, final_groups, make_tables
 
@@ -34,11 +35,23 @@ def figures_in(out: Path) -> list[Path]:
 
 
 def as_report(results: Evaluation) -> str:
-    lines = [as_text(table) for table in make_tables(results).values()]
+    tables = make_tables(results)
+    games = results["num_games"]
+    if "against" in tables:
+        lines = [as_text(tables[name]) for name in ("against", "key") if name in tables]
+        return "\n".join([*lines, f"{games:,} games in each seat. An interval takes in the seeds from {FEWEST_SEEDS}."])
+    lines = [as_text(table) for table in tables.values()]
+    if all_pairs_met(results) and len(groups := final_groups(results)) > 1:
+        pool = {index for group in groups for index in group["policies"]}
+        strangers = [
+            mean for (one, other), mean in pair_scores(results).items() if one != other and {one, other} <= pool
+        ]
+        lines.append(
+            f"Over every pair of the {len(pool)} policies, whatever their groups, XP is {fmean(strangers):.2f}."
+        )
     for group in results["groups"]:
         if (xp := group["xp"]) and "sampled_from" in xp:
             lines.append(f"{group['name']}: XP is from a sample of {xp['n']:,} of {xp['sampled_from']:,} seatings.")
-    games = results["num_games"]
     lines.append(f"± is the spread over seatings, of {games:,} games each; for disjoint seeds, the standard error.")
     lines.append(f"An interval needs {FEWEST_SEEDS} seeds. Few seeds often miss a rare convention: run 12 to publish.")
     return "\n".join(lines)
@@ -63,5 +76,8 @@ def send_to_wandb(results: Evaluation, out: Path, project: str, entity: str | No
             run.log(tables | {path.stem: wandb.Image(str(path)) for path in figures_in(out)})
             run.summary.update(means(best) | {"best_group": best["name"]})
             run.summary.update({f"{group['name']}/{kind}": x for group in groups for kind, x in means(group).items()})
+            if rows := results.get("against"):
+                run.summary.update({f"{row['name']}/against": row["mean"] for row in rows})
+                run.summary["against"] = max(row["mean"] for row in rows)
     except wandb.Error as error:
         raise because(f"the results are in {out}, but --track could not send them", error) from None

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hanabi_xp.evaluation.names import short_names
-from hanabi_xp.evaluation.schema import Evaluation, Group
+from hanabi_xp.evaluation.schema import Against, Evaluation, Group
 from hanabi_xp.evaluation.stats import FEWEST_SEEDS
 from hanabi_xp.report.formats import Column, Row, Table
 from hanabi_xp.upgrade import completed_results
 
-TABLES = "table1", "table2", "intervals", "key"
+TABLES = "table1", "table2", "intervals", "against", "key"
 NAME = Column("", ("{name}",))
 SP = Column("SP", ("{sp_mean:.2f} ± {sp_std:.2f}", "{sp_mean:.2f} (s.e. {sp_sem:.2f})"))
 XP = Column("XP", ("{xp_mean:.2f} ± {xp_std:.2f}",))
@@ -27,9 +27,10 @@ DETAILS = [
     Column("Bombed SP / XP", ("{sp_bombed:.0%} / {xp_bombed:.0%}", "{sp_bombed:.0%}")),
     Column("XP, disjoint seeds", ("{disjoint_mean:.2f} ± {disjoint_sem:.2f}",), optional=True),
 ]
+PUBLISHED_FIELDS = "paper_sp_mean", "paper_sp_std", "paper_xp_mean", "paper_xp_std"
 PUBLISHED = [
-    Column("The paper's SP", ("{paper_sp_mean:.2f} ± {paper_sp_std:.2f}",)),
-    Column("The paper's XP", ("{paper_xp_mean:.2f} ± {paper_xp_std:.2f}",)),
+    Column("The paper's SP", ("{paper_sp_mean:.2f} ± {paper_sp_std:.2f}",), optional=True),
+    Column("The paper's XP", ("{paper_xp_mean:.2f} ± {paper_xp_std:.2f}",), optional=True),
 ]
 
 
@@ -57,8 +58,8 @@ def series_names(groups: Sequence[Group], *settings: str) -> list[str]:
 
 
 def final_groups(results: Evaluation) -> list[Group]:
-    """Without the snapshots that --snapshots added."""
-    return [group for group in results["groups"] if not group["snapshot"]]
+    """Without the snapshots and the partners that flags added."""
+    return [group for group in results["groups"] if not group["snapshot"] and not group.get("partner")]
 
 
 def main_groups(results: Evaluation) -> list[Group]:
@@ -105,6 +106,26 @@ def table2(results: Evaluation) -> Table | None:
     return Table(columns if set(names) == {groups[0]["script"]} else [NAME, *columns], rows)
 
 
+def against_rows(results: Evaluation) -> list[tuple[Group, Against]]:
+    """In the groups' order."""
+    rows = {tuple(row["policies"]): row for row in results.get("against", [])}
+    return [(group, rows[tuple(group["policies"])]) for group in final_groups(results) if rows]
+
+
+def against_table(results: Evaluation) -> Table | None:
+    rows = []
+    for group, row in against_rows(results):
+        worst = min(row["partners"], key=lambda partner: partner["mean"])
+        low, high = row["ci95"] or (None, None)
+        found = dict(
+            low=low, high=high, worst=worst["mean"], worst_partner=results["policies"][worst["policy"]]["name"]
+        )
+        rows.append({**row, **found, **row_of(results, group)})
+    columns = [NAME, SEEDS, Column("With the partners", ("{mean:.2f}",)), Column("95%", ("[{low:.2f}, {high:.2f}]",))]
+    columns += [Column("over", ("{ci95_over}",)), Column("Worst", ("{worst:.2f}, with {worst_partner}",))]
+    return Table([*columns, Column("Of the partners' own", ("{share:.0%}",))], rows) if rows else None
+
+
 def key(groups: Sequence[Group]) -> Table | None:
     """All that sets each group apart, if their names leave any of that out."""
     shared = set.intersection(*({*group["labels"].values(), group["script"]} for group in groups))
@@ -119,19 +140,27 @@ def make_tables(results: Evaluation) -> dict[str, Table]:
     results = as_shown(results)
     groups = final_groups(results)
     rows = [row_of(results, group) for group in groups]
-    tables = Table([NAME, SP, XP], rows), table2(results), Table([NAME, *DETAILS], rows), key(groups)
+    tables = [Table([NAME, SP, XP], rows), table2(results), Table([NAME, *DETAILS], rows)]
+    tables += [against_table(results), key(groups)]
     return {name: x._replace(math=results.get("math", False)) for name, x in zip(TABLES, tables, strict=True) if x}
 
 
 def sweep_table(evaluations: Sequence[Evaluation], published: dict[str, Sequence[float]]) -> Table:
     """All the groups of several evaluations. `published` has the paper's SP, ±, XP and ± by a policy's path."""
     rows = []
-    fields = "paper_sp_mean", "paper_sp_std", "paper_xp_mean", "paper_xp_std"
     for results in map(as_shown, evaluations):
         for group in final_groups(results):
             paper = published.get(results["policies"][group["policies"][0]]["path"], ())
-            rows.append(row_of(results, group) | dict(zip(fields, paper, strict=False)))
+            rows.append(row_of(results, group) | dict(zip(PUBLISHED_FIELDS, paper, strict=False)))
     return Table([NAME, SEEDS, SP, XP, GAP, GAP_INTERVAL, *(PUBLISHED if published else [])], rows)
+
+
+def plan_table(rows: Sequence[Row]) -> Table:
+    """The rows of one of the paper's experiments, before they are trained."""
+    total = sum(row["cost"] for row in rows)
+    columns = [Column("Row", ("{row}",)), NAME, Column("Seeds", ("{seeds}",)), *PUBLISHED]
+    columns += [Column("Cost, in two-player LSTM runs", ("{cost:.1f}",)), Column("Share", ("{share:.0%}",))]
+    return Table(columns, [row | {"share": row["cost"] / total} for row in rows])
 
 
 def alpha_table(rows: Sequence[Row]) -> Table:

@@ -10,12 +10,12 @@ import tyro
 from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg
 
 from hanabi_xp.checkpoint import write_json
-from hanabi_xp.errors import UserError, require
+from hanabi_xp.errors import UserError, note, require
 from hanabi_xp.evaluation.schema import Evaluation
 from hanabi_xp.report import files
 from hanabi_xp.report.figures import all_pairs_met, panels
-from hanabi_xp.report.formats import as_text
-from hanabi_xp.report.tables import alpha_table, final_groups
+from hanabi_xp.report.formats import Row, as_text
+from hanabi_xp.report.tables import PUBLISHED_FIELDS, alpha_table, final_groups, plan_table
 from hanabi_xp.sweep import experiments, local, slurm
 from hanabi_xp.sweep.experiments import Setting
 from hanabi_xp.sweep.runs import PlannedRun
@@ -103,7 +103,32 @@ class Laptop(Cards):
 
 
 @dataclass(kw_only=True)
-class Table1(Sweep):
+class Paper(Sweep):
+    rows: tuple[int, ...] = ()
+    """by their numbers, which --dry-run lists; by default all"""
+    seeds: tuple[int, ...] = ()
+    """by default 5 to 8 in Table 1, with 9 for five players, and otherwise 1 to 4"""
+
+    def settings(self) -> list[Setting]:
+        """It also says which rows those are."""
+        every = dict(enumerate(self.experiment, 1))
+        require(set(self.rows) <= every.keys(), f"--rows must be from 1 to {len(every)}: --dry-run lists them")
+        chosen = {
+            row: x._replace(seeds=self.seeds or x.seeds) for row, x in every.items() if row in (self.rows or every)
+        }
+        rows: list[Row] = []
+        for number, setting in chosen.items():
+            name = " ".join([setting.script, *(f"{flag}={value}" for flag, value in setting.flags.items())])
+            players = int(str(setting.flags.get("num_players", 2)))
+            cost = len(set(setting.seeds)) * experiments.cost(setting.script, players)
+            rows.append(dict(row=number, name=name, seeds=" ".join(map(str, setting.seeds)), cost=cost))
+            rows[-1] |= zip(PUBLISHED_FIELDS, setting.published or (), strict=False)
+        note(as_text(plan_table(rows)), "")
+        return list(chosen.values())
+
+
+@dataclass(kw_only=True)
+class Table1(Paper):
     """The paper's Table 1: 33 runs."""
 
     experiment = experiments.TABLE1
@@ -120,7 +145,7 @@ class Table2(Table1):
 
 
 @dataclass(kw_only=True)
-class Figure4(Sweep):
+class Figure4(Paper):
     """The paper's Figure 4: 120 runs."""
 
     experiment = experiments.FIGURE4

@@ -72,9 +72,20 @@ FIGURE4 = [
 LAPTOP = [Setting(FF, dict(preset="laptop", ent_coef=alpha), FRESH) for alpha in (0.035, 0.25)]  # tuned on 1 to 4
 CARDS = [  # tuned on seeds 1 to 4
     Setting("ppo_cards", dict(ent_coef=0.005, final_ent_coef=None), FRESH),
-    Setting("ppo_cards", dict(ent_coef=0.15, final_ent_coef=0.02), FRESH),
+    Setting("ppo_cards", dict(ent_coef=0.18, final_ent_coef=0.02), FRESH),
 ]
 DEMO = [Setting(FF, dict(preset="mini", ent_coef=alpha)) for alpha in (0.01, 0.10)]
+
+
+def cost(script: str, players: int) -> float:
+    """Of a step at the paper's size, in a two-player LSTM's steps, by its matrix products. Any other script's is 1."""
+    seen = {2: 658, 3: 956, 4: 1041, 5: 1280}[players]
+    public = {2: 533, 3: 706, 4: 741, 5: 880}[players]
+    hidden = 13 * 512  # A layer has a product to act and three in each of four epochs. The first has two, so 9.
+    mlp = 9 * seen + 2 * hidden
+    work = {FF: players * mlp, LSTM: players * (9 * seen + 16 * hidden)}
+    work[PP] = players * (9 * public + 16 * hidden) + (players + 1) * mlp
+    return work[script] / (2 * (9 * 658 + 16 * hidden)) if script in work else 1
 
 
 def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> list[Setting]:

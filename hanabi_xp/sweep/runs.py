@@ -15,7 +15,7 @@ import filelock
 from hanabi_xp.checkpoint import locked, write_json
 from hanabi_xp.errors import UserError, flag, users_code
 from hanabi_xp.evaluation.source import SCRIPTS, run_source
-from hanabi_xp.sweep.experiments import Setting
+from hanabi_xp.sweep.experiments import Setting, cost
 from hanabi_xp.training import Flags, parse_flags
 from hanabi_xp.training.folder import OtherCode, standing
 from hanabi_xp.training.identity import Identity
@@ -33,6 +33,7 @@ class Note(Facts, total=False):
 
     command: list[str]
     total: int
+    cost: float  # of a step, to scale the speed that other runs have shown
 
 
 def load_trainer(script: Path) -> ModuleType:
@@ -74,7 +75,8 @@ class PlannedRun:
     def note(self, **facts: Unpack[Facts]) -> None:
         """Tell `status`, and other sweeps, that the run is planned, and its Slurm `job` or its exit `code`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        record = dict(command=self.command, total=self.args.num_updates * self.args.batch_size)
+        record: dict[str, object] = dict(command=self.command, total=self.args.num_updates * self.args.batch_size)
+        record["cost"] = cost(self.identity.script, self.args.num_players)
         with locked(self.folder / ".sweep.lock", timeout=60):
             write_json(self.folder / "sweep.json", record | facts)
 
@@ -134,7 +136,7 @@ def plan(
     reserved = (given | swept) & {"seed", "run_dir"}
     if clashing := reserved | (given & swept):
         name = min(clashing)
-        instead = {"seed": "grid takes --seeds", "run_dir": "use --runs"}.get(name, "drop it, or use grid")
+        instead = {"seed": "give --seeds", "run_dir": "use --runs"}.get(name, "drop it, or use grid")
         raise UserError(f"this sweep sets {flag(name)} itself: {instead}")
     runs: dict[Path, PlannedRun] = {}
     published: dict[Path, Sequence[float]] = {}

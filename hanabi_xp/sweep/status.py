@@ -5,6 +5,7 @@ import json
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from tqdm import tqdm
@@ -52,19 +53,20 @@ def state_of(folder: Path, jobs: dict[str, str] | None) -> str:
 
 
 def status(folders: Sequence[Path]) -> tuple[list[str], str]:
-    """-> (a line for each run, one for all). A run that has not begun gets the speed of the most alike."""
+    """-> (a line for each run, one for all). A run that has not begun gets the speed of the most alike, by cost."""
     jobs = queue() if any("job" in noted(folder) for folder in folders) else {}
     states = [state_of(folder, jobs) for folder in folders]
     seen = [progress(folder) for folder in folders]
     known = [(folder, speed) for folder, (_, speed) in zip(folders, seen, strict=True) if speed]
     scripts = {folder: noted(folder).get("command", ["", ""])[1] for folder in folders}
-    speeds = {key: speed for folder, speed in known for key in (folder.parent, scripts[folder], None)}
+    costs = {folder: noted(folder).get("cost", 1) for folder in folders}
+    rates = {key: speed * costs[folder] for folder, speed in known for key in (folder.parent, scripts[folder], None)}
     lines = []
     work = [0.0]
     for folder, state, (step, speed) in zip(folders, states, seen, strict=True):
         total = noted(folder).get("total")
         remark = ""
-        speed = speed or speeds.get(folder.parent) or speeds.get(scripts[folder]) or speeds.get(None)
+        speed = speed or (rates.get(folder.parent) or rates.get(scripts[folder]) or rates.get(None, 0)) / costs[folder]
         if state == "failed":
             remark = f"see {folder / 'train.log'}"
         elif not total:
@@ -77,5 +79,6 @@ def status(folders: Sequence[Path]) -> tuple[list[str], str]:
     summary = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
     if "running" in states and any(work):
         seconds = max(*work, sum(work) / states.count("running"))
-        summary += f"; about {tqdm.format_interval(seconds)} left"
+        end = datetime.now() + timedelta(seconds=min(seconds, 1e11))
+        summary += f"; about {tqdm.format_interval(seconds)} left, until {end:%a %d %b %H:%M}"
     return lines, summary

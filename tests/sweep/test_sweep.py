@@ -11,6 +11,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -19,6 +20,8 @@ import pytest
 import ppo_cards
 import xp_eval
 import xp_sweep
+from benchmarks.common import flops_per_step
+from hanabi_xp.checkpoint import locked
 from hanabi_xp.report.formats import as_markdown
 from hanabi_xp.report.tables import sweep_table
 from hanabi_xp.sweep import commands as sweeps
@@ -345,3 +348,37 @@ def test_a_run_whose_gpu_is_missing_fails_and_the_earlier_results_stay(sweep, sw
     assert_refusal(sweep(*swept, 2)[0], "1 of 2 runs failed")
     assert "asked for a GPU" in sweep.err and not list(Path("runs").glob("*/seed2/metrics.jsonl"))
     assert contents(Path("results")).items() >= before.items() and Path("results/grid/partial/table1.md").exists()
+
+
+def test_one_row_of_a_table_has_the_whole_tables_runs_and_any_seeds(planned, sweep):
+    whole = planned("table1")
+    row = planned("table1", "--rows", 3)
+    (line,) = (line for line in sweep.err.splitlines() if "critic=" in line)
+    assert len(row) == 4 and row.items() <= whole.items()
+    assert line.split()[0] == "3" and "24.47 ± 0.02" in line and line.endswith("100%")
+    more = planned("table1", "--rows", 1, 8, "--seeds", 5, 20)
+    assert {(run["num_players"], run["seed"]) for run in more.values()} == {(2, 5), (2, 20), (5, 5), (5, 20)}
+    assert [line.split()[-1] for line in sweep.err.splitlines()[1:3]] == ["24%", "76%"]
+    assert len(planned("table2", "--rows", 10)) == len(planned("figure4", "--rows", 30)) == 4
+    assert_refusal(sweep("table1", "--rows", 9)[0], "--rows", "1 to 8")
+
+
+@pytest.mark.parametrize(("learner", "players"), [("ff", 2), ("local", 5)])
+def test_a_rows_cost_is_that_of_its_networks_products(learner, players):
+    def flops(learner, players):
+        trainer, args = load(learner, ["--num-players", str(players)])
+        return flops_per_step(args, jax.eval_shape(partial(trainer.init_state, trainer.make_env(args), args)).params)
+
+    expected = flops(learner, players) / flops("lstm", 2)
+    assert xp_experiments.cost(xp_experiments.LEARNERS[learner][0], players) == pytest.approx(expected, rel=0.03)
+
+
+def test_the_end_of_a_sweep_is_told_from_one_runs_speed_and_the_others_costs(tmp_path):
+    runs, _ = plan([xp_experiments.TABLE1[row]._replace(seeds=(5,)) for row in (0, 7)], [], tmp_path)
+    for one in runs:
+        one.note()
+    (runs[0].folder / "metrics.jsonl").write_text('{"global_step": 0, "charts/SPS": 1000000}\n')
+    with locked(runs[0].folder / ".lock"):
+        _, summary = status.status([one.folder for one in runs])
+    hours = 1e4 / 3600 * (1 + xp_experiments.cost("mappo_pp_lstm", 5))
+    assert f"about {int(hours)}:{int(hours % 1 * 60):02}" in summary and "until " in summary
