@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing below, so Python has to keep the little bytecode that it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow seal bench bench-eval gpu
+.PHONY: install demo browser test test-slow seal bench bench-eval gpu
 
 install: .venv/installed
 
@@ -20,7 +20,16 @@ install: .venv/installed
 demo: install
 	$(BIN)/python xp_sweep.py cards
 
-test: .venv/installed-dev
+# The page's tests use a Chromium on the PATH, or else Playwright's own.
+browser: .venv/installed-dev
+	@command -v chromium > /dev/null || command -v google-chrome > /dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+		|| $(BIN)/playwright install --only-shell chromium \
+		|| { echo "error: the tests need Chromium: install it, as with sudo apt install chromium"; exit 1; }
+
+test: .venv/installed-dev browser
+	@command -v npx > /dev/null || { echo "error: linting the page needs Node.js: install it from nodejs.org"; exit 1; }
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -35,7 +44,7 @@ seal: .venv/installed-dev
 bench: install
 	$(BIN)/python -m benchmarks.training $(FLAGS)
 
-bench-eval: install
+bench-eval: .venv/installed-dev
 	$(BIN)/python -m benchmarks.evaluation $(FLAGS)
 
 gpu: .venv/installed-dev

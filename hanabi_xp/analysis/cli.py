@@ -40,18 +40,19 @@ def save(lineup: Lineup, name: str, found: Row, others: Mapping[str, str | Figur
 
 
 def compare(args: Compare) -> None:
-    lineup = find(args, "compare", "compare.txt", "compare.png")
+    lineup = find(args, "compare", "compare.txt", "compare.png", "compare.html")
     require(len(lineup.entries) > 1, "compare needs two different policies or more: add a PATH")
-    pairs = pairwise.measure(lineup.env, lineup.policies, args.rules, args.batch_size)
-    names = [row["name"] for row in lineup.described]
+    pairs, examples = pairwise.measure(lineup.env, lineup.policies, args.rules, args.batch_size)
+    names = lineup.short_names
     worst_first = sorted(pairs, key=lambda pair: -pair["gap"])
     texts = [pairwise.in_words(pair, names) for pair in worst_first]
     print("disagreement   gap")
     for pair in worst_first:
         print(f"{pair['disagreement']:<15.3f}{pair['gap']:<8.2f}{' | '.join(names[i] for i in pair['policies'])}")
-    print(f"\n{texts[0]}\ncompare.txt explains every pair.")
+    print(f"\n{texts[0]}\ncompare.html shows these happen, for every pair.")
     found = dict(policies=lineup.described, pairs=pairs, correlation=pairwise.correlation(pairs))
-    save(lineup, "compare", found, {"compare.txt": "\n\n".join(texts), "compare.png": pairwise.draw(pairs)})
+    others = {"compare.html": pairwise.as_page(lineup, worst_first, examples), "compare.txt": "\n\n".join(texts)}
+    save(lineup, "compare", found, {**others, "compare.png": pairwise.draw(pairs)})
 
 
 def agreement(args: Agreement) -> None:
@@ -74,10 +75,11 @@ def agreement(args: Agreement) -> None:
         raise UserError(f"the {len(games)} games that can be played hold no moves: {way_out}")
     *scores, uniform = prediction.measure(lineup.env, lineup.policies, games, args.batch_size)
     rows: list[Row] = [{**row, **score} for row, score in zip(lineup.described, scores, strict=True)]
-    print(f"{moves:,} moves of {len(games):,} games.\naccuracy   cross-entropy")
+    print(f"{moves:,} moves of {len(games):,} games.\naccuracy   cross-entropy   over all seats")
     for row in [*rows, dict(uniform, name="a uniform choice among the legal moves")]:
-        nats = "infinite" if row["cross_entropy"] is None else f"{row['cross_entropy']:.3f}"
-        print(f"{row['accuracy']:<11.3f}{nats:<16}{row['name']}")
+        both = row["cross_entropy"], row["cross_entropy_all_seats"]
+        nats = ["infinite" if x is None else f"{x:.3f}" for x in both]
+        print(f"{row['accuracy']:<11.3f}{nats[0]:<16}{nats[1]:<17}{row['name']}")
     save(lineup, "agreement", dict(games=len(games), moves=moves, skipped=reasons, policies=rows, uniform=uniform), {})
 
 

@@ -1,6 +1,7 @@
 """How often two policies would play differently in the same situations, beside what they lose together."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple, TypedDict
 
@@ -11,12 +12,16 @@ from jax import Array
 from matplotlib.figure import Figure
 
 from hanabi_xp.analysis import clashes
-from hanabi_xp.evaluation.lineup import progress
+from hanabi_xp.evaluation.lineup import Lineup, progress
 from hanabi_xp.evaluation.play import Players, Position, Rules, batches, greedy, play_batch, require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.evaluation.schema import Seats
 from hanabi_xp.game import HanabiEnv
-from hanabi_xp.games.record import Recorder, final_board
+from hanabi_xp.games import page
+from hanabi_xp.games.hints import Reply, replies
+from hanabi_xp.games.record import Game, Recorder, final_board
+
+MOST = 3  # misreadings that are told of each pair
 
 
 class Pair(TypedDict):
@@ -25,6 +30,7 @@ class Pair(TypedDict):
     any_move: float  # the same, with discards and hints told apart too
     gap: float
     sp: float
+    alone: list[float]  # each one's SP
     xp: float
     lives_lost: float  # in a game together
     hints: list[clashes.Hint]
@@ -67,7 +73,8 @@ def follow(
 class Meeting(NamedTuple):
     points: int
     lives_lost: int
-    replies: list[tuple[int, str, clashes.Reply]]
+    replies: list[tuple[Reply, clashes.Example]]
+    games: dict[str, Game]  # by their names
 
 
 def meet(env: HanabiEnv, policies: Sequence[LoadedPolicy], pair: Seats, rules: Rules, games: np.ndarray) -> Meeting:
@@ -82,17 +89,25 @@ def meet(env: HanabiEnv, policies: Sequence[LoadedPolicy], pair: Seats, rules: R
         moves.append(np.array(twins_move(twins.see(turn, table), table.legal[0], action)))
 
     table = play_batch(env, [policies[index] for index in seats], rules, games, watch, [twins])
-    played = zip(recorder.games, np.transpose(moves).tolist(), strict=True)
-    found = [reply for game, meant in played for reply in clashes.replies(env, game, meant, seats)]
+    found = []
+    named = {}
+    for game, meant in zip(recorder.games, np.transpose(moves).tolist(), strict=True):
+        example = clashes.Example(seats=list(pair), deal=game.number, turn=0)
+        named[clashes.game_name(example)] = game._replace(score=final_board(env, game).score)
+        for reply in replies(env, game, seats, partial(lambda meant, _, turn: meant[turn], meant)):
+            found.append((reply, example | {"turn": reply.hint_turn + 1}))
     lives = sum(env.max_life_tokens - final_board(env, game).lives for game in recorder.games)
-    return Meeting(int(table.score.sum()), lives, found)
+    return Meeting(int(table.score.sum()), lives, found, named)
 
 
-def measure(env: HanabiEnv, policies: Sequence[LoadedPolicy], rules: Rules, batch_size: int | None) -> list[Pair]:
-    """A pair is compared on its own two self-plays, so its row does not depend on the company."""
+def measure(
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], rules: Rules, batch_size: int | None
+) -> tuple[list[Pair], dict[str, Game]]:
+    """-> (pairs, their examples' games). A pair is compared on its own two self-plays, whatever the company."""
     count = rules.num_games
     parts = list(batches(rules.num_games, batch_size))
     pairs = []
+    examples: dict[str, Game] = {}
     alone = []  # [leader][follower]
     for leader in range(len(policies)):
         alone.append(np.sum([follow(env, policies, leader, rules, games) for games in parts], 0))
@@ -103,6 +118,9 @@ def measure(env: HanabiEnv, policies: Sequence[LoadedPolicy], rules: Rules, batc
         xp = sum(meeting.points for meeting in met) / (2 * count)
         lives = sum(meeting.lives_lost for meeting in met) / (2 * count)
         hints = clashes.tally((reply for meeting in met for reply in meeting.replies), 2 * count)
+        wanted = {clashes.game_name(hint["example"]) for hint in hints if hint["example"]}
+        for meeting in met:
+            examples |= {name: game for name, game in meeting.games.items() if name in wanted}
         pairs.append(
             Pair(
                 policies=[one, other],
@@ -110,12 +128,13 @@ def measure(env: HanabiEnv, policies: Sequence[LoadedPolicy], rules: Rules, batc
                 any_move=moves / turns,
                 gap=sp - xp,
                 sp=sp,
+                alone=[alone[index][index][3] / count for index in (one, other)],
                 xp=xp,
                 lives_lost=lives,
                 hints=hints,
             )
         )
-    return pairs
+    return pairs, examples
 
 
 def correlation(pairs: Sequence[Pair]) -> float | None:
@@ -123,16 +142,51 @@ def correlation(pairs: Sequence[Pair]) -> float | None:
     return float(np.corrcoef(points.T)[0, 1]) if len(pairs) > 2 and np.ptp(points, 0).all() else None
 
 
-def in_words(pair: Pair, names: Sequence[str]) -> str:
-    letters = dict(zip(pair["policies"], "AB", strict=True))
+def summary(pair: Pair, names: Sequence[str]) -> list[str]:
     misread = sum(x["lives_lost"] for x in pair["hints"])
-    lines = [
-        *(f"{letter} is {names[index]}." for index, letter in letters.items()),
+    return [
+        *(f"{letter} is {names[index]}." for index, letter in zip(pair["policies"], "AB", strict=True)),
         f"They score {pair['sp']:.2f} alone and {pair['xp']:.2f} together.",
         f"They would play differently on {pair['disagreement']:.1%} of turns.",
         f"Together they lose {pair['lives_lost']:.2f} lives a game, {misread:.2f} of them right after a misread hint.",
     ]
-    return "\n".join([*lines, "", *clashes.in_words(pair["hints"], letters), ""])
+
+
+def misreadings_of(pair: Pair) -> list[clashes.Misreading]:
+    return clashes.misreadings(pair["hints"], dict(zip(pair["policies"], "AB", strict=True)))
+
+
+def in_words(pair: Pair, names: Sequence[str]) -> str:
+    every = misreadings_of(pair)
+    told = ["\n    ".join(one.lines) for one in every[:MOST]] or ["Neither often misreads the other's hints."]
+    if len(every) > MOST:
+        told.append(f"compare.json has {len(every) - MOST} more, which cost less.")
+    return "\n".join([*summary(pair, names), "", *told, ""])
+
+
+def as_page(lineup: Lineup, worst_first: Sequence[Pair], examples: dict[str, Game]) -> str:
+    """Every pair's costliest misreading gets its game before any pair's second does, until the page is full."""
+    names = lineup.short_names
+    told = [misreadings_of(pair)[:MOST] for pair in worst_first]
+    wanted = [clashes.game_name(some[rank].example) for rank in range(MOST) for some in told if rank < len(some)]
+    kept = list(dict.fromkeys(wanted))[: page.MAX_GAMES]
+    size = len(next(batches(lineup.args.num_games, lineup.args.batch_size)))
+    pairs = []
+    games = []
+    alone: dict[int, float] = {}
+    for pair, some in zip(worst_first, told, strict=True):
+        both = pair["policies"]
+        alone |= dict(zip(both, pair["alone"], strict=True))
+        links = [dict(lines=one.lines, game=clashes.game_name(one.example), turn=one.example["turn"]) for one in some]
+        scores = dict(xp=pair["xp"], gap=pair["gap"])
+        pairs.append(dict(id=f"{both[0]}-{both[1]}", lines=summary(pair, names), misreadings=links, **scores))
+        own = {}
+        for one in some:
+            if (name := clashes.game_name(one.example)) in kept:
+                agents = [both.index(one.example["seats"][seat % 2]) for seat in range(lineup.env.num_agents)]
+                own[name] = agents, examples[name]
+        games += page.replays(lineup.env, [lineup.policies[x] for x in both], [names[x] for x in both], own, size)
+    return page.as_page(lineup.env, names=names, alone=alone, pairs=pairs, games=games)
 
 
 def draw(pairs: Sequence[Pair]) -> Figure:

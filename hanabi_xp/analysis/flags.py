@@ -13,7 +13,7 @@ class Compare(PlayFlags):
     num_games: int = 200
     """games for each seating"""
     out: Path = Path("results/compare")
-    """the folder for compare.json, compare.txt and compare.png"""
+    """the folder for compare.html, .txt, .json and .png"""
 
 
 @dataclass

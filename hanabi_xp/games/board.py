@@ -143,7 +143,7 @@ class Board:
     def narrate(self, action: int) -> str:
         kind, value, offset = decode(self.env, action)
         seat, places = self.target(action)
-        slots = " ".join(str(self.slot(seat, place)) for place in places[::-1])
+        slots = ", ".join(str(self.slot(seat, place)) for place in places[::-1])
         card = self.deck[places[0]]
         if offset:
             return f"seat {self.seat} hints {hint_name(kind, value, self.env.num_colors)} to seat {seat}: slot {slots}"

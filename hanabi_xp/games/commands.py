@@ -13,21 +13,22 @@ from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.play import batches, play_batch
 from hanabi_xp.evaluation.policy import LoadedPolicy, find_entries
 from hanabi_xp.game import standard_game
-from hanabi_xp.games import files, terminal
+from hanabi_xp.games import files, page, server, terminal
 from hanabi_xp.games.hanab_live import PRESENT_FOLDER
 from hanabi_xp.games.record import record
+from hanabi_xp.report import files as users_folder
 
 MAX_EXPORT = 100_000  # games, each a file or two
 
 
 @dataclass
 class Export(PlayFlags):
-    """Games for hanab.live's viewer, and as text. The policies sit in order; one alone plays with itself."""
+    """Games in a page, for hanab.live's viewer, and as text. The policies sit in order; one alone plays with itself."""
 
     num_games: int = 10
     """games to write"""
     out: Path = Path("results/games")
-    """the folder for the games and games.json"""
+    """the folder for the games, games.html and games.json"""
     worst_of: int | None = None
     """play this many games, and write the worst of them, worst first"""
     text: bool = False
@@ -36,7 +37,7 @@ class Export(PlayFlags):
 
 @dataclass
 class Play(PlayFlags):
-    """Play in the terminal with a policy, or with one for each other seat. Every game in --out has a new deal."""
+    """Play with a policy, in the terminal or in a browser. Every game in --out has a new deal."""
 
     num_games: int = 1
     """games to play"""
@@ -44,6 +45,12 @@ class Play(PlayFlags):
     """the folder for the games"""
     seat: int = 0
     """yours; seat 0 moves first"""
+    browser: bool = False
+    """serve a page, on which any number of people play any number of games, each with one of the PATHs"""
+    host: str = "127.0.0.1"
+    """that --browser listens on; by default only this machine can reach it"""
+    port: int = 8765
+    """0 takes any that is free"""
 
 
 def unlike_standard(game: GameSize) -> str:
@@ -73,8 +80,11 @@ def export(args: Export) -> None:
     if not args.text and (differ := unlike_standard(game)):
         raise UserError(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
     files.require_room(args.out, args.num_games)
+    users_folder.require_room(args.out, ["games.html"])
     seats, names = seat(lineup, game["num_players"])
     env = lineup.env
+    every_name = [row["name"] for row in lineup.described]
+    agents = [every_name.index(name) for name in names]
     names = [f"seat {index}: {name}" for index, name in enumerate(names)]
 
     numbers = np.arange(args.num_games)
@@ -85,9 +95,14 @@ def export(args: Export) -> None:
     parts = (numbers[part[part < len(numbers)]] for part in batches(len(numbers), args.batch_size))
     games = [game for part in parts for game in record(env, seats, rules, part)]
 
+    first_games = {str(index): (agents, played) for index, played in enumerate(games[: page.MAX_GAMES])}
+    size = len(next(batches(len(numbers), args.batch_size)))
+    html = page.as_page(env, games=page.replays(env, lineup.policies, lineup.short_names, first_games, size))
+
     # An earlier export's games must not pass for this one's. The check is made again, since playing took a while.
     for path in files.require_room(args.out, args.num_games):
         path.unlink(missing_ok=True)
+    users_folder.write(args.out, {"games.html": html})
     listed = []
     for index, played in enumerate(games):
         stem = args.out / f"game_{index:03}"
@@ -96,6 +111,7 @@ def export(args: Export) -> None:
         listed.append({"file": path.name, "score": played.score, "deal": played.number, "sha256": sha256})
     write_json(args.out / "games.json", dict(format=FORMAT, seed=args.seed, game=game, players=names, games=listed))
     print(f"In {args.out}: {len(games)} games, scoring {np.mean([g.score for g in games]):.2f} on average; games.json")
+    print(f"To step through the first {len(first_games)}, open {args.out / 'games.html'}.")
     if not args.text:
         print(f"To watch one on hanab.live, paste its file from {args.out / PRESENT_FOLDER}.")
 
@@ -105,6 +121,8 @@ def play(args: Play) -> None:
     game = lineup.game
     if args.seat not in range(game["num_players"]):
         raise UserError(f"--seat must be from 0 to {game['num_players'] - 1}, not {args.seat}")
+    if args.browser:
+        return server.serve(lineup, args.seat, args.host, args.port)
     seats, names = seat(lineup, game["num_players"] - 1)
     env = lineup.env
     seats.insert(args.seat, seats[0])  # It follows the game, and the person moves in its place.

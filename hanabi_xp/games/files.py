@@ -37,13 +37,15 @@ def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
     return "\n".join([*lines, f"Score: {game.score}", ""])
 
 
-def write(env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool) -> Path:
+def write(
+    env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool, times: Sequence[str] = ()
+) -> Path:
     """The transcript, and both of hanab.live's forms -> the file in format 3, or with `text_only` the transcript."""
     text_file, old_file, present_file = files_of(stem)
     write_safely(text_file, transcript(env, game, names).encode())
     if text_only:
         return text_file
-    write_json(old_file, format_3(env, game, names))
+    write_json(old_file, format_3(env, game, names) | (dict(times=times) if times else {}))
     write_json(present_file, present_form(env, game))
     return old_file
 

@@ -1,13 +1,14 @@
-"""Record games as they are played."""
+"""Record games as they are played, and show recorded games to policies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from hanabi_xp.evaluation.play import Position, Rules, play_batch
+from hanabi_xp.evaluation.play import Players, Position, Rules, advance, open_table, play_batch
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, Card
@@ -58,6 +59,28 @@ def record(env: HanabiEnv, seats: Sequence[LoadedPolicy], rules: Rules, numbers:
     recorder = Recorder(env, numbers)
     scores = play_batch(env, seats, rules, numbers, recorder.note).score.tolist()
     return [game._replace(score=score) for game, score in zip(recorder.games, scores, strict=True)]
+
+
+def follow(
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], size: int
+) -> Iterator[tuple[int, Position, np.ndarray, list[Players], list[Array]]]:
+    """Each policy watches the games from every seat, in a batch of `size`.
+
+    For each turn -> (the turn, the position, the moves that were made, each policy's seats, its logits as the mover).
+    """
+    games = [*games, *[games[0]._replace(actions=[])] * (size - len(games))]
+    lengths = np.array([len(game.actions) for game in games])
+    cards = np.eye(env.num_colors * env.num_ranks, dtype=np.float32).reshape(-1, env.num_colors, env.num_ranks)
+    decks = cards[np.array([game.deck for game in games]) @ (env.num_ranks, 1)]
+    teams = [Players([policy] * env.num_agents, np.array([game.number for game in games])) for policy in policies]
+    table = open_table(env, decks, lengths > 0, any(team.watching for team in teams))
+    for turn in range(lengths.max()):
+        action = np.array([game.actions[turn] if turn < len(game.actions) else 0 for game in games], np.int32)
+        table = table._replace(alive=jnp.asarray(turn < lengths))
+        yield turn, table, action, teams, [team.see(turn, table) for team in teams]
+        table = advance(env, table, action)
+    for team in teams:
+        team.finish(table)
 
 
 def final_board(env: HanabiEnv, game: Game) -> Board:

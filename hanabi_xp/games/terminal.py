@@ -5,13 +5,12 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from hanabi_xp.evaluation.play import Players, Rules, advance, choose, deal, require_numbers
+from hanabi_xp.evaluation.play import Rules
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, color_letters, color_names, encode
-from hanabi_xp.games.record import Game, Recorder
+from hanabi_xp.games.record import Game
+from hanabi_xp.games.sitting import Sitting
 
 INKS = dict(R=31, Y=33, G=32, B=34, P=35, T=36)  # the terminal's codes for the colours
 
@@ -122,28 +121,17 @@ def play(
     keep: Callable[[Game], object],
 ) -> bool:
     """Play deal `number`, and `keep` the game after every move -> whether it was played to its end."""
-    games = np.array([number])
-    alive = np.ones(1, bool)
-    players = Players(seats, games)
-    recorder = Recorder(env, games)
-    table, luck = deal(env, np.uint32(rules.seed), games, alive, players.watching)
-    board = Board(env, recorder.read_decks(table)[0])
+    sitting = Sitting(env, seats, person, rules, number)
+    board = sitting.board
     print(f"You are seat {person}. Slot 1 is the newest card.\n{how_to(env)}")
     while not board.over:
-        logits = players.see(board.turn, table)
-        mine = board.seat == person
-        choice, has_nan = choose(logits, table.legal[0], table.alive, luck[board.turn], rules.sample)
-        require_numbers(has_nan and not mine, seats[board.seat], board.turn)
-        action = ask(board) if mine else int(choice[0])
+        action = ask(board) if sitting.is_persons_turn else sitting.agents_move()
         if action is None:
+            sitting.players.finish(sitting.table)
             break
         print(inked(board.narrate(action)))
-        move = np.array([action], np.int32)
-        recorder.note(board.turn, table, None if mine else logits, move)
-        board.step(action)
-        keep(recorder.games[0]._replace(score=board.score))
-        table = advance(env, table, move)
-    players.finish(table)
+        sitting.move(action)
+        keep(sitting.game)
     remark = "" if board.over else ", unfinished"
     print(f"\n{position(board, person, reveal=True)}\nScore: {board.score}{remark}")
     return board.over

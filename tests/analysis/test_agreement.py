@@ -74,7 +74,8 @@ def test_accuracy_and_cross_entropy_are_over_the_movers_legal_moves(inspect, par
     legal = np.array([5 + 4, 10 + 3, 10 + 4, 10 + 4])  # moves to choose from
     assert (found["games"], found["moves"], found["policies"][0]["accuracy"]) == (2, 8, 0.75)
     assert found["policies"][0]["cross_entropy"] == pytest.approx(np.log((legal + 2) / [3, 3, 3, 1]).mean())
-    assert found["uniform"] == pytest.approx(dict(accuracy=(1 / legal).mean(), cross_entropy=np.log(legal).mean()))
+    with_passes = np.log([*legal, 1, 1, 1, 1]).mean()
+    assert list(found["uniform"].values()) == pytest.approx([(1 / legal).mean(), np.log(legal).mean(), with_passes])
 
 
 def test_a_policy_predicts_its_own_exported_games(inspect, partner, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hanabi_xp.analysis import clashes
+from hanabi_xp.analysis import compare
 from tests.helpers import BOT, assert_refusal
 
 
@@ -37,12 +37,18 @@ def test_ties_and_other_hints_are_no_disagreement_and_memories_follow_the_game(i
 
 def test_the_text_tells_the_three_costliest_misreadings_and_joins_those_that_are_alike():
     def hint(name, given, lives, done):
-        return dict(giver=0, hint=name, given=given, misread=0.5, lives_lost=lives, fatal=None, clash=["play", done])
+        example = dict(seats=[1, 0], deal=7, turn=given)
+        return dict(
+            giver=0, hint=name, given=given, misread=0.5, lives_lost=lives, clash=["play", done], example=example
+        )
 
     hints = [hint("1", 2, 0.3, "b"), hint("red", 1, 0.2, "a"), hint("blue", 1, 0.2, "a"), hint("2", 0.02, 0.01, "e")]
-    lines = list(clashes.in_words([*hints, hint("3", 1, 0, "d"), hint("4", 3, 0, "c")], {0: "A", 1: "B"}))
-    assert [line.split(",")[0] for line in lines[:9:3]] == ["A hints blue or red", "A hints 1", "A hints 4"]
-    assert "0.40 lives" in lines[2] and lines[9:] == ["compare.json has 1 more, which cost less."]
+    pair = dict(policies=[0, 1], sp=9, xp=1, disagreement=0, lives_lost=1)
+    pair["hints"] = [*hints, hint("3", 1, 0, "d"), hint("4", 3, 0, "c")]
+    lines = compare.in_words(pair, "ab").splitlines()[6:]
+    assert [line.split(",")[0] for line in lines[:12:4]] == ["A hints blue or red", "A hints 1", "A hints 4"]
+    assert "0.40 lives" in lines[2] and "game 1-0-7, turn 1." in lines[3]
+    assert lines[12:] == ["compare.json has 1 more, which cost less."]
 
 
 def test_one_policy_is_refused(inspect):

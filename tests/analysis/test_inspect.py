@@ -107,7 +107,8 @@ def test_conventions_show_the_reply_to_each_move(inspect, partner, tmp_path):
     assert not counts[names.index("hint red")].any() and (tmp_path / "out" / "conventions.png").stat().st_size > 10_000
 
 
-def replay_in_openspiel(game):
+def openspiel_turns(game):
+    """Its state before each move, and at the end."""
     players = len(game["players"])
     state = pyspiel.load_game("hanabi", {"players": players}).new_initial_state()
     size = 5 if players < 4 else 4
@@ -118,6 +119,7 @@ def replay_in_openspiel(game):
             place, card = next(deck)
             next(hand for hand in hands if len(hand) < size).append(place)
             state.apply_action(5 * card["suitIndex"] + card["rank"] - 1)
+        yield state
         hand = hands[turn % players]
         offset = (action["target"] - turn) % players
         if action["type"] < 2:
@@ -128,7 +130,12 @@ def replay_in_openspiel(game):
             wanted = f"(Reveal player +{offset} {what})"
         state.apply_action({state.action_to_string(move): move for move in state.legal_actions()}[wanted])
     assert state.is_terminal()
-    return state.returns()[0]
+    yield state
+
+
+def replay_in_openspiel(game):
+    *_, end = openspiel_turns(game)
+    return end.returns()[0]
 
 
 @pytest.mark.parametrize("players", [2, 4, *slow(3, 5)])

@@ -58,8 +58,8 @@ def test_an_export_replaces_only_an_earlier_exports_games(inspect, tmp_path):
     inspect("export", BOT)
     (out / "game_030.txt").write_text("my notes")
     inspect("export", BOT, "--worst-of", 50, "--num-games", 2, "--text")
-    kept = "games.json game_1122330.json game_000.txt game_001.txt game_030.txt game_030.json".split()
-    assert {path.name for path in contents(out)} == set(kept)
+    kept = "games.json games.html .hanabi-xp game_1122330.json game_000.txt game_001.txt game_030.txt game_030.json"
+    assert {path.name for path in contents(out)} == set(kept.split())
     assert_refusal(inspect("export", BOT), "game_030.txt", "edited")
 
 
