@@ -375,8 +375,8 @@ def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, 
     assert run(trainer, *flags, 200 * BATCH, "--run-dir", tmp_path / "whole") == 0
     scores = [row.get("charts/episodic_return", 0) for row in metrics(tmp_path / "whole")]
     assert np.mean(scores[-50:]) > 2 * np.mean(scores[:20])
-    gains = [row["losses/prior_loss"] - row["losses/belief_loss"] for row in metrics(tmp_path / "whole")]
-    assert abs(gains[0]) < 0.01 < np.mean(gains[-50:])
+    first = metrics(tmp_path / "whole")[0]
+    assert first["losses/belief_loss"] == pytest.approx(first["losses/prior_loss"], abs=0.01)
     for updates in (50, 200):
         assert run(trainer, *flags, updates * BATCH, "--run-dir", tmp_path / "parts") == 0
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
@@ -397,11 +397,12 @@ def test_an_impossible_flag_is_named(run, flags):
 @pytest.mark.slow
 def test_with_no_flags_it_learns_standard_hanabi(run, tmp_path):
     assert run(trainer, "--seed", 50, "--run-dir", tmp_path) == 0
-    assert metrics(tmp_path)[-1]["charts/greedy_return"] > 23.2
+    last = metrics(tmp_path)[-1]
+    assert last["charts/greedy_return"] > 23.2 and last["losses/belief_loss"] < last["losses/prior_loss"] - 0.1
 
 
 def test_an_agent_tells_its_belief_which_knows_more_than_the_hints_allow():
-    agents = [hanabi_xp.load_agent(ROOT / "policies/cards/demo/ent0.15_seed5.safetensors", "jaxmarl") for _ in range(2)]
+    agents = [hanabi_xp.load_agent(ROOT / "policies/cards/demo/ent0.18_seed5.safetensors", "jaxmarl") for _ in range(2)]
     env = agents[0].env
     table, _ = play.deal(env, np.uint32(0), np.arange(1), np.ones(1, bool), True)
     believed, public = [], []

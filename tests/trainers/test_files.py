@@ -21,7 +21,8 @@ def definitions(script):
     found = {}
     for previous, node in zip(body, body[1:], strict=False):
         name = getattr(node, "name", None) or re.split(r" \|?= |:", ast.unparse(node))[0]
-        found[name] = found.get(name, "") + "\n".join(lines[previous.end_lineno : node.end_lineno])
+        text = "\n".join(lines[previous.end_lineno : node.end_lineno])
+        found[name] = found.get(name, "") + re.sub(r"^\s*# Logging", "", text).strip()  # A heading is of its section.
     return found
 
 
