@@ -123,13 +123,13 @@ function matrix(chosen) {
     "tr",
     {},
     el("th", {}),
-    data.names.map((_, index) => el("th", { scope: "col" }, index + 1)),
+    data.names.map((_, index) => el("th", { scope: "col" }, index)),
   );
   const rows = data.names.map((name, one) =>
     el(
       "tr",
       {},
-      el("th", { scope: "row" }, `${name} · ${one + 1}`),
+      el("th", { scope: "row" }, `${name} · ${one}`),
       data.names.map((_, other) => cell(one, other)),
     ),
   );

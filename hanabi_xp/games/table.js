@@ -28,7 +28,7 @@ export function hintChip(rules, move) {
 function tokens(title, symbol, have, most) {
   const spent = el("span.spent", {}, symbol.repeat(most - have));
   const kind = title.toLowerCase();
-  const row = el(`div.tokens.${kind}`, { id: kind, "data-count": have }, el("span", {}, symbol.repeat(have)), spent);
+  const row = el(`div.tokens.${kind}`, { id: kind, "data-count": have }, symbol.repeat(have), spent);
   return el("div", {}, el("h3", {}, `${title}: ${have}`), row);
 }
 
@@ -130,7 +130,7 @@ function seat(rules, game, frame, number, options) {
       "div.holding",
       {},
       el("div.hand", {}, slots),
-      hints.length > 0 && el("div.hints", {}, el("h3", {}, "Hints to this hand"), hints),
+      hints.length > 0 && el("div.offers", {}, el("h3", {}, "Hints to this hand"), hints),
     ),
     options.below?.(number),
   );
