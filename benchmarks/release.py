@@ -39,7 +39,7 @@ def measure(tree: Path, out: Path) -> list[float]:
     began = time.monotonic()
     evaluator = start(tree, "xp_eval.py", "policies/cards/demo", "--num-games", 100, "--out", out / "results")
     assert evaluator.wait() == 0, "the evaluation failed"
-    return [logged[0], (logged[-1] - logged[9]) / (len(logged) - 10), time.monotonic() - began]
+    return [logged[0], float(np.median(np.diff(logged))), time.monotonic() - began]
 
 
 def main(commit: tyro.conf.Positional[str], rounds: int = 2) -> None:

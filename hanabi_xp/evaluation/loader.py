@@ -2,9 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import jax
@@ -18,6 +18,7 @@ from hanabi_xp.evaluation.source import SCRIPTS, run_afresh, run_source
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.training.flags import COEFS, NOT_SETTINGS
 from hanabi_xp.training.lineage import hash_of, lineage_of
+from hanabi_xp.training.tensors import UNOPTIMISED
 
 PROBE_TOLERANCE = 1e-4  # on log-probabilities, absolute plus relative
 
@@ -107,15 +108,13 @@ class Loader:
         news = dict.fromkeys(["first", "done"], np.zeros(rows, bool)) if told else {}
         carry = jax.device_put(initial_carry(rows))
         program = jitted.lower(params, carry, *inputs, **news).as_text()
-        belief = (
-            jax.jit(jax.vmap(partial(module.belief, self.env))) if hasattr(module, "belief") and entry.meta else None
-        )
         if told or not entry.meta:
             return LoadedPolicy(entry, initial_carry, jitted, None, told)
         # Policies that lower to the same program share one function, and so its compilations.
         architecture = digest([source, program, str(signature(params))])
         content = digest([release or [architecture, entry.meta["settings"]], entry.weights])
         shared = self.architectures.setdefault(architecture, jitted)
+        belief = jax.jit(jax.vmap(partial(module.belief, self.env))) if hasattr(module, "belief") else None
         policy = LoadedPolicy(entry, initial_carry, shared, content, belief=belief)
         if release:
             self.releases[release] = policy
@@ -136,11 +135,17 @@ class Loader:
         return policy
 
 
+@lru_cache(maxsize=8)
+def unoptimised(apply: Callable) -> Callable:
+    return jax.jit(apply, compiler_options=UNOPTIMISED)
+
+
 def reproduces(policy: LoadedPolicy, params: Tree, probe: dict[str, np.ndarray]) -> bool:
     carry = policy.initial_carry(probe["obs"].shape[1])
     for turn, (obs, legal, stored) in enumerate(zip(probe["obs"], probe["legal"], probe["log_probs"], strict=True)):
         with jax.default_matmul_precision("highest"):
-            carry, logits = policy.apply(params, carry, obs, legal, **policy.news(turn, np.ones(len(obs), bool)))
+            news = policy.news(turn, np.ones(len(obs), bool))
+            carry, logits = unoptimised(policy.apply)(params, carry, obs, legal, **news)
         masked = np.where(legal, logits, -np.inf)
         log_probs = masked - np.logaddexp.reduce(masked, -1, keepdims=True)
         if not np.allclose(log_probs[legal], stored[legal], rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE):

@@ -17,6 +17,8 @@ from hanabi_xp.errors import UserError
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.identity import parent_file
 
+UNOPTIMISED = {"xla_backend_optimization_level": 0}  # A probe is so small that only its compiling takes time.
+
 
 def flatten(tree: object) -> dict[str, Array]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in jax.tree.leaves_with_path(tree)}
@@ -44,7 +46,7 @@ def inherited(args: Flags, like: Any) -> Any:
     return load(parent_file(args), {"params": like}, args.script.name, way_out)["params"]
 
 
-@partial(jax.jit, static_argnames="apply")
+@partial(jax.jit, static_argnames="apply", compiler_options=UNOPTIMISED)
 def probe(apply: Callable, params: Any, carry: Any, obs: Array, legal: Array) -> dict[str, Array]:
     """A few short sequences with the policy's answers, so that a loader can tell that it runs the same network."""
     with jax.default_matmul_precision("highest"):
