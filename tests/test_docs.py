@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.helpers import ROOT
+from tests.tiny_python import TRAIN
 
 PAGES = ["README.md", "policies/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 PREAMBLE = f"""set -ex
@@ -39,7 +40,7 @@ def shell(tmp_path_factory):
         )
         assert done.returncode == 0, done.stderr.decode()[-2000:]
 
-    run("python ppo_cards.py")
+    run(f'"{sys.executable}" xp_sweep.py grid ppo_cards.py --seeds 9 --num-games 4 {" ".join(TRAIN)}')
     return run
 
 
