@@ -37,7 +37,7 @@ def stored_file(entry: Entry) -> Path:
 
 
 def signature(tree: Tree) -> object:
-    return jax.tree.structure(tree), [(np.shape(x), np.result_type(x)) for x in jax.tree.leaves(tree)]
+    return jax.tree.structure(tree), [(np.shape(x), jax.numpy.result_type(x)) for x in jax.tree.leaves(tree)]
 
 
 class Loader:

@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks import plain
 from hanabi_xp.evaluation import policy as xp_policy
+from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.training.identity import Progress, as_meta, describe
 from hanabi_xp.training.tensors import flatten, probe, save
 from tests.helpers import LEARNERS, edited, imported, load, metrics, slow
@@ -220,7 +221,7 @@ def test_the_loaded_policy_gives_the_trainers_probabilities_from_a_blank_memory(
     answers = probe(apply, it.params, initial_carry(8), it.batch.obs[:, :, 0], it.batch.legal)
     meta = as_meta(describe(it.args), Progress(step=1, finished=True))
     save(tmp_path / "policy.safetensors", {"params": it.params, "probe": answers}, meta)
-    policy = xp_policy.Loader(it.env).load(*xp_policy.find_entries([tmp_path]))
+    policy = Loader(it.env).load(*xp_policy.find_entries([tmp_path]))
 
     batch = jax.tree.map(lambda *parts: np.concatenate(parts), it.earlier, it.batch)
     for game in range(it.args.num_envs):
