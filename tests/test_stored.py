@@ -37,6 +37,7 @@ from tests.helpers import (
 FIRST = DATA / "format1"
 SECOND = DATA / "765735f"
 THIRD = DATA / "9f2e8a7"
+BELIEF = DATA / "belief"  # the first runs of the card network that has one
 COMMAND = [*TINY, "--total-timesteps", 10 * BATCH]  # of the stored runs; the half-finished ones stopped at update 5
 LAPTOP = ["--preset", "laptop", *COMMAND, "--bomb-warmup", 8 * BATCH, "--muon", 3, "--final-ent-coef", 0.1]
 CHILD = [*LAPTOP, "--init-from", "parent.safetensors", "--exp-name", "child"]
@@ -81,6 +82,7 @@ def assert_same_weights(folder, other):
         *(pytest.param(SECOND, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
         (THIRD, "ippo_ff", "ippo_ff", LAPTOP),
         *(pytest.param(THIRD, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
+        (BELIEF, "ppo_cards", "ppo_cards", CARDS),
     ],
 )
 def test_stored_runs_are_finished_or_resume_and_a_fresh_run_has_their_weights(

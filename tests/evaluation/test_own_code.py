@@ -143,7 +143,8 @@ def test_other_code_is_never_one_line_against_entropy(evaluate, hack, tmp_path):
 
 def one_of_each_source():
     paths = sorted([*ROOT.glob("policies/**/*.safetensors"), *DATA.glob("*/*.safetensors")])
-    return list({read(path)[1]["source"]: path for path in paths if path.stem != "resume"}.values())
+    released = [path for path in paths if path.stem not in ("resume", "best_response")]
+    return list({read(path)[1]["source"]: path for path in released}.values())
 
 
 @pytest.mark.slow
