@@ -134,16 +134,15 @@ def test_the_additions_give_what_they_gave_when_policies_were_trained_with_them(
 @pytest.mark.parametrize("name", ["ff", "central"])
 def test_muon_and_the_schedule_reach_the_update(trained, name):
     plain = metrics(trained(name))
-    stepped = metrics(trained(name, "--muon", "3"))
+    stepped = metrics(trained(name, "--muon", "60"))
     rising = metrics(trained(name, "--final-ent-coef", "10.05"))
     assert rising[-1]["charts/ent_coef"] == pytest.approx(10)
     assert rising[0]["losses/grad_norm"] == plain[0]["losses/grad_norm"]  # The first update has the same coefficient.
     late_entropy = [np.mean([row["losses/entropy"] for row in rows[-40:]]) for rows in (rising, plain)]
     assert late_entropy[0] > late_entropy[1] + 0.2
-    # Muon's step has singular values near its multiple of the learning rate, so the policy moves further at once.
-    assert np.mean([row["losses/approx_kl"] for row in stepped[:5]]) > 1.2 * np.mean(
-        [row["losses/approx_kl"] for row in plain[:5]]
-    )
+    # Muon's step grows with its multiple of the learning rate, so the policy moves much further at once.
+    early_kl = [np.mean([row["losses/approx_kl"] for row in rows[:5]]) for rows in (stepped, plain)]
+    assert early_kl[0] > 5 * early_kl[1]
 
 
 def test_the_logged_shares_are_those_of_the_games():
