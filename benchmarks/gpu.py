@@ -40,11 +40,13 @@ class Args:
     """gets a .json and a .log for each piece, and the profile"""
     only: tuple[str, ...] = ()
     """pieces to run, by the names in the table; by default those that have not passed"""
+    seconds: float = 20
+    """the least time that each trainer is timed for"""
     rehearse: bool = False
     """on a CPU, with a tiny network, into <out>-rehearsal"""
 
 
-def measure(piece: str, out: Path, rehearse: bool) -> None:
+def measure(piece: str, out: Path, rehearse: bool, seconds: float) -> None:
     name, players, dtype = RUNS[piece]
     flags = ["--num-players", str(players)]
     if dtype != "float32":
@@ -53,7 +55,7 @@ def measure(piece: str, out: Path, rehearse: bool) -> None:
         flags += SMALL
     learner = Learner(name, flags)
     laps: list[float] = []
-    while len(laps) < 3 or sum(laps) < (1 if rehearse else 20):
+    while len(laps) < 3 or sum(laps[1:]) < seconds:
         laps.append(learner.step())
     if piece == "profile":
         with jax.profiler.trace(out / "profile", create_perfetto_trace=True):
@@ -64,7 +66,7 @@ def measure(piece: str, out: Path, rehearse: bool) -> None:
     write_json(out / f"{piece}.json", found)
 
 
-def run(piece: str, out: Path, rehearse: bool) -> None:
+def run(piece: str, out: Path, rehearse: bool, seconds: float) -> None:
     allow_the_whole_gpu()
     env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda,cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     if piece in TESTS:
@@ -72,7 +74,7 @@ def run(piece: str, out: Path, rehearse: bool) -> None:
         if not rehearse:
             env |= EXACT
     else:
-        call = f"measure({piece!r}, Path({str(out)!r}), {rehearse})"
+        call = f"measure({piece!r}, Path({str(out)!r}), {rehearse}, {seconds})"
         command = ["-c", f"from benchmarks.gpu import Path, measure; {call}"]
     if piece.endswith("deterministic"):  # the mode in which a resumed run ends bit for bit as one left alone
         env["XLA_FLAGS"] = EXACT["XLA_FLAGS"]
@@ -114,7 +116,7 @@ def main() -> None:
     wanted = args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]
     for piece in wanted:
         note(f"Running {piece}.", "")
-        run(piece, out, args.rehearse)
+        run(piece, out, args.rehearse, 1 if args.rehearse else args.seconds)
     print_head("piece", "outcome", "steps/s", "hours for 1e10 steps, projected", "peak GB", "compile, s")
     for piece in pieces:
         print_piece(piece, out)
