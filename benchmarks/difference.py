@@ -23,7 +23,7 @@ def gap_of(group: Group) -> tuple[float, float, int]:
     if not gap or not gap["ci95"]:
         raise UserError(f"{group['name']} has no interval: run {FEWEST_SEEDS} seeds or more")
     low, high = gap["ci95"]
-    freedom = group["independent_seeds"] - 1
+    freedom = len(group["policies"]) - 1
     half = max(gap["mean"] - low, high - gap["mean"])  # One end may have been cut to the possible scores.
     return gap["mean"], (half / stdtrit(freedom, 0.975)) ** 2, freedom
 

@@ -10,7 +10,7 @@ from hanabi_xp import UserError
 
 def group_of(gaps):
     interval = stats.ttest_1samp(gaps, 0).confidence_interval()
-    return dict(name="mine", independent_seeds=len(gaps), gap=dict(mean=gaps.mean(), ci95=list(interval)))
+    return dict(name="mine", policies=range(len(gaps)), gap=dict(mean=gaps.mean(), ci95=list(interval)))
 
 
 def test_it_is_welchs_interval():
@@ -22,6 +22,6 @@ def test_it_is_welchs_interval():
 
 
 def test_a_group_with_no_interval_is_refused():
-    few = dict(name="few", independent_seeds=4, gap=dict(mean=1, ci95=None))
+    few = dict(name="few", policies=range(4), gap=dict(mean=1, ci95=None))
     with pytest.raises(UserError, match="few has no interval: run 8 seeds"):
         difference(group_of(np.arange(8.0)), few)
