@@ -39,7 +39,9 @@ def test_it_trains_sweeps_evaluates_and_inspects(installed, tmp_path):
     assert len(json.loads((tmp_path / "results/conventions/conventions.json").read_text())["policies"]) == 2
 
 
-@pytest.mark.parametrize(("name", "least"), [("policies/2p", 22), ("policies/cards/2p", 23.7)])
+@pytest.mark.parametrize(
+    ("name", "least"), [pytest.param("policies/2p", 22, marks=pytest.mark.slow), ("policies/cards/2p", 23.7)]
+)
 def test_it_plays_the_shipped_agents_by_name(installed, tmp_path, name, least):
     installed(tmp_path, "xp_eval", name, "--num-games", 50, "--max-seatings", 4)
     (group,) = json.loads((tmp_path / "results/results.json").read_text())["groups"]

@@ -385,6 +385,7 @@ def test_the_mini_games_agents_load_and_play_as_the_manual_says(evaluate):
     assert [group["xp"]["n"] for group in groups] == [12] * 2 and all(group["sp"]["mean"] > 5.5 for group in groups)
 
 
+@pytest.mark.slow
 def test_the_laptop_presets_agents_show_the_gap_at_low_entropy_alone(evaluate):
     low, high = evaluate(ROOT / "policies" / "laptop", "--within-groups")["groups"]
     assert low["sp"]["mean"] > 17 and low["xp"]["mean"] < 10 and high["xp"]["mean"] > 20
