@@ -1,6 +1,6 @@
 """How much wider one setting's gap is than another's, with a 95% interval of its own.
 
-python -m benchmarks.difference docs/results/cards-lambda.json
+python -m benchmarks.difference docs/results/cards-low.json docs/results/cards-high.json
 """
 
 import math
@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from benchmarks.common import print_head, print_row
 from hanabi_xp import load_results
-from hanabi_xp.errors import UserError, as_script
+from hanabi_xp.errors import UserError, as_script, require
 from hanabi_xp.evaluation.schema import Group
 from hanabi_xp.evaluation.stats import FEWEST_SEEDS
 
@@ -35,12 +35,16 @@ def difference(first: Group, second: Group) -> tuple[float, float]:
     return gaps[0] - gaps[1], stdtrit(freedom, 0.975) * math.sqrt(sum(variances))
 
 
-def main(results: tyro.conf.Positional[Path]) -> None:
-    pairs = list(combinations(load_results(results).groups, 2))
-    differences = [difference(*pair) for pair in pairs]
+def main(results: tyro.conf.Positional[list[Path]]) -> None:
+    groups = [(f"{path}: {group['name']}", group) for path in results for group in load_results(path).groups]
+    require(len(groups) > 1, "give results with two groups or more")
+    rows = []
+    for (name, group), (other_name, other) in combinations(groups, 2):
+        mean, half = difference(group, other)
+        rows.append((name, other_name, f"{mean:.2f} [{mean - half:.2f}, {mean + half:.2f}]"))
     print_head("the gap of", "less that of", "is")
-    for (first, second), (mean, half) in zip(pairs, differences, strict=True):
-        print_row(first["name"], second["name"], f"{mean:.2f} [{mean - half:.2f}, {mean + half:.2f}]")
+    for row in rows:
+        print_row(*row)
 
 
 if __name__ == "__main__":
