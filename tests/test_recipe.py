@@ -1,0 +1,55 @@
+"""The two stages that train the shipped agents."""
+
+import json
+import shlex
+
+import jax
+import pytest
+
+import ppo_cards
+from hanabi_xp.checkpoint import read_meta
+from hanabi_xp.training import parse_flags
+from policies import train
+from tests.helpers import assert_refusal, contents
+
+SMALL = "--preset mini --hidden-size 8 --token-size 4 --num-envs 8 --num-steps 4 --num-games 4 --scale 1e-5".split()
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+
+
+def test_a_dry_run_lists_the_first_stage_with_the_users_flags(run, capsys, tmp_path):
+    assert run(train, "--num-players", 3, "--scale", 2, "--seeds", 1, 2, "--hidden-size", 64, "--dry-run") == 0
+    commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
+    runs = [parse_flags(ppo_cards.Args, command[command.index("--total-timesteps") :]) for command in commands]
+    assert [(x.seed, x.num_players, x.total_timesteps, x.hidden_size) for x in runs] == [
+        (1, 3, 1e7, 64),
+        (2, 3, 1e7, 64),
+    ]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [("--scale 0", "above 0"), ("--total_timesteps=1e6", "give --scale"), ("--over muon=0,1", "--over does not fit")],
+)
+def test_a_flag_that_fits_only_one_stage_is_refused(run, flags, words):
+    assert_refusal(run(train, *flags.split(), "--dry-run"), words)
+
+
+@pytest.mark.slow
+def test_each_seed_goes_on_from_its_own_first_stage_and_nothing_is_trained_twice(run, tmp_path):
+    assert run(train, *SMALL, "--seeds", 1, 2) == 0
+    first, second = (
+        json.loads((tmp_path / f"results/agents/{x}/results.json").read_text()) for x in ("2p-first", "2p")
+    )
+    for parent, child in zip(first["policies"], second["policies"], strict=True):
+        meta = read_meta(tmp_path / child["path"])
+        assert meta["args"]["init_from"].format(seed=meta["parent_seed"]) + "/policy.safetensors" == parent["path"]
+        assert (parent["step"], child["step"], child["args"]["ent_coef"]) == (32, 192, 0.04)
+    before = contents(tmp_path / "runs")
+    assert run(train, *SMALL, "--seeds", 1, 2) == 0
+    assert contents(tmp_path / "runs") == before
