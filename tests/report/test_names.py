@@ -25,12 +25,16 @@ def groups_of(*settings, args=None):
 
 
 def test_the_folders_that_the_user_named_tell_groups_apart_and_a_key_has_the_rest():
-    groups = Lineup.find(PlayFlags((CARDS / "2p", CARDS / "pool"))).groups
-    names = [group["name"] for group in groups]
-    assert names[0] == "2p" and all(name.startswith("pool ") for name in names[1:])
-    assert len(set(names)) == 4 and max(map(len, names)) < 45
+    groups = Lineup.find(PlayFlags((CARDS / "2p", CARDS / "demo"))).groups
+    assert [group["name"] for group in groups] == ["2p", "demo ent_coef=0.005", "demo ent_coef=0.18"]
     assert "gamma=0.999" in key(groups).rows[0]["key"]
     assert names_of(CARDS / "2p", ROOT / "policies" / "2p") == ["cards/2p ppo_cards", "policies/2p ippo_ff"]
+
+
+def test_two_releases_of_a_trainer_are_named_by_their_code():
+    ours, *pool = names_of(CARDS / "2p", CARDS / "pool")
+    assert ours == "2p source=released-29cd82" and len(set(pool)) == 3
+    assert all(name.startswith("pool ") and name.endswith(" source=released-47cf32") for name in pool)
 
 
 def test_one_folder_or_a_runs_default_name_gives_the_fewest_settings(tmp_path):
