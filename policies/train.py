@@ -16,12 +16,16 @@ import tyro
 from hanabi_xp.errors import as_script, require
 from hanabi_xp.sweep.cli import sweep
 from hanabi_xp.sweep.commands import Sweep, parse
-from hanabi_xp.sweep.runs import plan
+from hanabi_xp.sweep.lives import save_with_fewer_lives
+from hanabi_xp.sweep.runs import PlannedRun, plan
 
 SEEDS = {2: "5 6 7 8", 3: "9 10 11 12", 4: "5 6 7 8 9", 5: "11 12 13 14 15 16"}
+STEPS = {2: (5e6, 2e7), 3: (5e6, 1.5e7), 4: (5e6, 1.5e7), 5: (7e6, 1.5e7)}
 # The first stage has the trainer's defaults, whose high entropy settles the convention. The second refines it.
 SECOND = """--ent-coef 0.04 --final-ent-coef 0.003 --num-envs 256 --num-steps 32 --gamma 0.999 --gae-lambda 0.9
     --muon 20 --learning-rate 7.5e-4 --bomb-weight 0.5""".split()
+# Five players have too few hints for every card. With lives to spare at first, they learn to play unhinted ones.
+SPARE_LIVES = 5
 
 
 @dataclass
@@ -29,18 +33,41 @@ class Args:
     num_players: Literal[2, 3, 4, 5] = 2
     """of standard Hanabi"""
     scale: float = 1
-    """multiplies the steps of both stages: 5e6, and then 2e7 for two players or 1.5e7 for more"""
+    """multiplies the steps of both stages, which add up to between 2e7 and 2.5e7"""
     out: Path = Path("results/agents")
     """gets the scores of each stage"""
 
 
-def run_stage(flags: list[str], out: Path) -> Path | None:
-    """-> the folder of its seeds, once all have finished"""
+def planned(flags: list[str]) -> tuple[Sweep, list[str], list[PlannedRun]]:
+    """-> (the sweep's options, the trainer's flags, the runs)"""
     options, extra = parse(["grid", "ppo_cards.py", *flags])
     assert isinstance(options, Sweep)
+    return options, extra, plan(options.settings(), extra, options.runs)[0]
+
+
+def run_stage(flags: list[str], out: Path) -> list[Path]:
+    """-> the folders of its seeds, once all have finished"""
+    options, extra, runs = planned(flags)
     sweep(options, extra, out)
-    runs, _ = plan(options.settings(), extra, options.runs)
-    return runs[0].folder.parent if all(run.finished() for run in runs) else None
+    return [run.folder for run in runs] if all(run.finished() for run in runs) else []
+
+
+def first_stage(flags: list[str], out: Path) -> str | None:
+    """-> the second stage's --init-from"""
+    folders = run_stage(flags, out)
+    return f"{folders[0].parent}/seed{{seed}}" if folders else None
+
+
+def first_stage_with_spare_lives(flags: list[str], out: Path) -> str | None:
+    *_, runs = planned(flags)
+    lives = runs[0].identity.args["max_life_tokens"]
+    folders = run_stage(["--final-ent-coef", "0.05", *flags, "--max-life-tokens", str(lives + SPARE_LIVES)], out)
+    if not folders:
+        return None
+    starts = Path(f"{folders[0].parent}_{lives}lives")
+    for folder in folders:
+        save_with_fewer_lives(folder / "policy.safetensors", lives, starts / f"{folder.name}.safetensors")
+    return f"{starts}/seed{{seed}}.safetensors"
 
 
 @as_script("The same command goes on from here.")
@@ -55,14 +82,13 @@ def main() -> None:
 
     players = args.num_players
     both = f"--num-players {players} --seeds {SEEDS[players]} --num-games 1000 --max-seatings 60".split() + others
-    steps = ["--total-timesteps", str(args.scale * 5e6)]
-    first = run_stage([*steps, *both], args.out / f"{players}p-first")
-    if not first:  # a dry run
+    first, second = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
+    begin = first_stage_with_spare_lives if players == 5 else first_stage
+    start = begin([*first, *both], args.out / f"{players}p-first")
+    if not start:  # a dry run
         return
-    steps = ["--total-timesteps", str(args.scale * (2e7 if players == 2 else 1.5e7))]
-    second = run_stage([*steps, *SECOND, "--init-from", f"{first}/seed{{seed}}", *both], args.out / f"{players}p")
-    if second:
-        print(f"The agents are in {second}.")
+    if folders := run_stage([*second, *SECOND, "--init-from", start, *both], args.out / f"{players}p"):
+        print(f"The agents are in {folders[0].parent}.")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,14 @@ def test_a_dry_run_lists_the_first_stage_with_the_users_flags(run, capsys, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("flags", "lives"), [("", 8), ("--max-life-tokens 1", 6)])
+def test_five_players_begin_with_spare_lives(run, capsys, flags, lives):
+    assert run(train, "--num-players", 5, "--seeds", 1, *flags.split(), "--dry-run") == 0
+    command = shlex.split(capsys.readouterr().out)
+    args = parse_flags(ppo_cards.Args, command[2:])
+    assert (args.max_life_tokens, args.final_ent_coef, args.total_timesteps) == (lives, 0.05, 7e6)
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [("--scale 0", "above 0"), ("--total_timesteps=1e6", "give --scale"), ("--over muon=0,1", "--over does not fit")],
@@ -52,4 +60,16 @@ def test_each_seed_goes_on_from_its_own_first_stage_and_nothing_is_trained_twice
         assert (parent["step"], child["step"], child["args"]["ent_coef"]) == (32, 192, 0.04)
     before = contents(tmp_path / "runs")
     assert run(train, *SMALL, "--seeds", 1, 2) == 0
+    assert contents(tmp_path / "runs") == before
+
+
+@pytest.mark.slow
+def test_five_players_end_with_the_games_own_lives(run, tmp_path):
+    flags = [*SMALL, "--num-players", 5, "--hand-size", 2, "--seeds", 1]
+    assert run(train, *flags) == 0
+    (child,) = json.loads((tmp_path / "results/agents/5p/results.json").read_text())["policies"]
+    start = read_meta(tmp_path / child["args"]["init_from"].format(seed=1))
+    assert (child["args"]["max_life_tokens"], start["settings"]["spare_lives"]) == (2, 5)
+    before = contents(tmp_path / "runs")
+    assert run(train, *flags) == 0
     assert contents(tmp_path / "runs") == before
