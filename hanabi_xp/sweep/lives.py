@@ -39,7 +39,8 @@ def save_with_fewer_lives(source: Path, lives: int, path: Path) -> None:
     answers["obs"] = np.delete(obs, columns, -1)
 
     fewer = {"max_life_tokens": lives}
-    meta = old | Meta(game=old["game"] | fewer, args=old["args"] | fewer, group=f"{old['group']}_{lives}lives")
+    meta = old | Meta(game=old["game"].copy(), args=old["args"] | fewer, group=f"{old['group']}_{lives}lives")
+    meta["game"]["max_life_tokens"] = lives
     meta["settings"] = old["settings"] | fewer | {"spare_lives": spare}
     params = without_inputs(tensors["params"], env.max_info_tokens, spare)
     loader = Loader(make_env(meta["game"]))
