@@ -54,7 +54,7 @@ def test_the_papers_error_bar_is_over_disjoint_pairs():
 
 @pytest.mark.parametrize("name", ["first-cards-low", "first-cards-high"])
 def test_the_interval_holds_on_real_matrices_from_the_fewest_seeds_that_get_one(name):
-    matrix = load_results(ROOT / "docs" / "results" / f"{name}.json").matrix
+    matrix = load_results(DATA / f"{name}.json").matrix
     assert real_coverage(matrix, 4) < 0.85 and real_coverage(matrix, FEWEST_SEEDS) > 0.93
 
 
