@@ -1,8 +1,8 @@
-"""Train agents in two stages, as those of policies/cards were, and evaluate each stage. The same command resumes.
+"""Train agents in three stages, as those of policies/cards were, and evaluate each stage. The same command resumes.
 
 python policies/train.py --num-players 3
 
-Other flags go to `xp_sweep.py grid ppo_cards.py` in both stages, as --seeds, --slurm, --track and --hidden-size do.
+Other flags go to `xp_sweep.py grid ppo_cards.py` in every stage, as --seeds, --slurm, --track and --hidden-size do.
 """
 
 import signal
@@ -20,10 +20,12 @@ from hanabi_xp.sweep.lives import save_with_fewer_lives
 from hanabi_xp.sweep.runs import PlannedRun, plan
 
 SEEDS = {2: "5 6 7 8", 3: "9 10 11 12", 4: "5 6 7 8 9", 5: "11 12 13 14 15 16"}
-STEPS = {2: (5e6, 2e7), 3: (5e6, 1.5e7), 4: (5e6, 1.5e7), 5: (7e6, 1e7)}
-# The first stage has the trainer's defaults, whose high entropy settles the convention. The second refines it.
-SECOND = """--ent-coef 0.04 --final-ent-coef 0.003 --num-envs 256 --num-steps 32 --gamma 0.999 --gae-lambda 0.9
+STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7), 5: (7e6, 1e7, 8e6)}
+# The first stage has the trainer's defaults, whose high entropy settles the convention. The others refine it.
+REFINE = """--final-ent-coef 0.003 --num-steps 32 --gamma 0.999 --gae-lambda 0.9
     --muon 20 --learning-rate 7.5e-4 --bomb-weight 0.5""".split()
+SECOND = [*REFINE, "--ent-coef", "0.04", "--num-envs", "256"]
+THIRD = [*REFINE, "--ent-coef", "0.05", "--num-envs", "512"]
 # Five players have too few hints for every card. With lives to spare at first, they learn to play unhinted ones.
 SPARE_LIVES = 5
 
@@ -33,7 +35,7 @@ class Args:
     num_players: Literal[2, 3, 4, 5] = 2
     """of standard Hanabi"""
     scale: float = 1
-    """multiplies the steps of both stages, which add up to between 1.7e7 and 2.5e7"""
+    """multiplies the steps of every stage, which add up to between 2.5e7 and 4.5e7"""
     out: Path = Path("results/agents")
     """gets the scores of each stage"""
 
@@ -52,13 +54,13 @@ def run_stage(flags: list[str], out: Path) -> list[Path]:
     return [run.folder for run in runs] if all(run.finished() for run in runs) else []
 
 
-def first_stage(flags: list[str], out: Path) -> str | None:
-    """-> the second stage's --init-from"""
+def stage(flags: list[str], out: Path) -> str | None:
+    """-> the next stage's --init-from"""
     folders = run_stage(flags, out)
     return f"{folders[0].parent}/seed{{seed}}" if folders else None
 
 
-def first_stage_with_spare_lives(flags: list[str], out: Path) -> str | None:
+def stage_with_spare_lives(flags: list[str], out: Path) -> str | None:
     *_, runs = planned(flags)
     lives = runs[0].identity.args["max_life_tokens"]
     folders = run_stage(["--final-ent-coef", "0.05", *flags, "--max-life-tokens", str(lives + SPARE_LIVES)], out)
@@ -76,18 +78,18 @@ def main() -> None:
     require(args.scale > 0, f"--scale must be above 0, not {args.scale}")
     for flag in {word.replace("_", "-").partition("=")[0] for word in others}:
         require(flag != "--total-timesteps", "each stage has steps of its own: give --scale")
-        require(flag not in ("--over", "--init-from"), f"{flag} does not fit two stages: use xp_sweep.py grid")
+        require(flag not in ("--over", "--init-from"), f"{flag} does not fit several stages: use xp_sweep.py grid")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     jax.config.update("jax_platforms", "cpu")  # The GPUs are for the runs.
 
     players = args.num_players
-    both = f"--num-players {players} --seeds {SEEDS[players]} --num-games 1000 --max-seatings 60".split() + others
-    first, second = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
-    begin = first_stage_with_spare_lives if players == 5 else first_stage
-    start = begin([*first, *both], args.out / f"{players}p-first")
-    if not start:  # a dry run
-        return
-    if folders := run_stage([*second, *SECOND, "--init-from", start, *both], args.out / f"{players}p"):
+    every = f"--num-players {players} --seeds {SEEDS[players]} --num-games 1000 --max-seatings 60".split() + others
+    first, second, third = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
+    begin = stage_with_spare_lives if players == 5 else stage
+    start = begin([*first, *every], args.out / f"{players}p-first")
+    if start:  # A dry run finishes no stage.
+        start = stage([*second, *SECOND, "--init-from", start, *every], args.out / f"{players}p-second")
+    if start and (folders := run_stage([*third, *THIRD, "--init-from", start, *every], args.out / f"{players}p")):
         print(f"The agents are in {folders[0].parent}.")
 
 

@@ -1,7 +1,8 @@
-"""The two stages that train the shipped agents."""
+"""The three stages that train the shipped agents."""
 
 import json
 import shlex
+from itertools import pairwise
 
 import jax
 import pytest
@@ -19,6 +20,10 @@ SMALL = "--preset mini --hidden-size 8 --token-size 4 --num-envs 8 --num-steps 4
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
+
+
+def policies_of(folder, stage):
+    return json.loads((folder / f"results/agents/{stage}/results.json").read_text())["policies"]
 
 
 def test_a_dry_run_lists_the_first_stage_with_the_users_flags(run, capsys, tmp_path):
@@ -49,15 +54,14 @@ def test_a_flag_that_fits_only_one_stage_is_refused(run, flags, words):
 
 
 @pytest.mark.slow
-def test_each_seed_goes_on_from_its_own_first_stage_and_nothing_is_trained_twice(run, tmp_path):
+def test_each_seed_goes_on_from_its_own_last_stage_and_nothing_is_trained_twice(run, tmp_path):
     assert run(train, *SMALL, "--seeds", 1, 2) == 0
-    first, second = (
-        json.loads((tmp_path / f"results/agents/{x}/results.json").read_text()) for x in ("2p-first", "2p")
-    )
-    for parent, child in zip(first["policies"], second["policies"], strict=True):
-        meta = read_meta(tmp_path / child["path"])
-        assert meta["args"]["init_from"].format(seed=meta["parent_seed"]) + "/policy.safetensors" == parent["path"]
-        assert (parent["step"], child["step"], child["args"]["ent_coef"]) == (32, 192, 0.04)
+    stages = [policies_of(tmp_path, name) for name in ("2p-first", "2p-second", "2p")]
+    for lineage in zip(*stages, strict=True):
+        assert [(x["step"], x["args"]["ent_coef"]) for x in lineage] == [(32, 0.18), (192, 0.04), (192, 0.05)]
+        for parent, child in pairwise(lineage):
+            meta = read_meta(tmp_path / child["path"])
+            assert meta["args"]["init_from"].format(seed=meta["parent_seed"]) + "/policy.safetensors" == parent["path"]
     before = contents(tmp_path / "runs")
     assert run(train, *SMALL, "--seeds", 1, 2) == 0
     assert contents(tmp_path / "runs") == before
@@ -67,7 +71,7 @@ def test_each_seed_goes_on_from_its_own_first_stage_and_nothing_is_trained_twice
 def test_five_players_end_with_the_games_own_lives(run, tmp_path):
     flags = [*SMALL, "--num-players", 5, "--hand-size", 2, "--seeds", 1]
     assert run(train, *flags) == 0
-    (child,) = json.loads((tmp_path / "results/agents/5p/results.json").read_text())["policies"]
+    (child,) = policies_of(tmp_path, "5p-second")
     start = read_meta(tmp_path / child["args"]["init_from"].format(seed=1))
     assert (child["args"]["max_life_tokens"], start["settings"]["spare_lives"]) == (2, 5)
     before = contents(tmp_path / "runs")
