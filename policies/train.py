@@ -20,7 +20,7 @@ from hanabi_xp.sweep.lives import save_with_fewer_lives
 from hanabi_xp.sweep.runs import PlannedRun, plan
 
 SEEDS = {2: "5 6 7 8", 3: "9 10 11 12", 4: "5 6 7 8 9", 5: "11 12 13 14 15 16"}
-STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7), 5: (7e6, 1e7, 8e6)}
+STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7), 5: (7e6, 1e7, 3e7)}
 # The first stage has the trainer's defaults, whose high entropy settles the convention. The others refine it.
 REFINE = """--final-ent-coef 0.003 --num-steps 32 --gamma 0.999 --gae-lambda 0.9
     --muon 20 --learning-rate 7.5e-4 --bomb-weight 0.5""".split()
@@ -35,7 +35,7 @@ class Args:
     num_players: Literal[2, 3, 4, 5] = 2
     """of standard Hanabi"""
     scale: float = 1
-    """multiplies the steps of every stage, which add up to between 2.5e7 and 4.5e7"""
+    """multiplies the steps of every stage, which add up to between 4e7 and 4.7e7"""
     out: Path = Path("results/agents")
     """gets the scores of each stage"""
 
