@@ -1,4 +1,4 @@
-"""Train agents in three stages, as those of policies/cards were, and evaluate each stage. The same command resumes.
+"""Train agents in stages, as those of policies/cards were, and evaluate each stage. The same command resumes.
 
 python policies/train.py --num-players 3
 
@@ -20,12 +20,15 @@ from hanabi_xp.sweep.lives import save_with_fewer_lives
 from hanabi_xp.sweep.runs import PlannedRun, plan
 
 SEEDS = {2: "5 6 7 8", 3: "9 10 11 12", 4: "5 6 7 8 9", 5: "11 12 13 14 15 16"}
-STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7), 5: (7e6, 1e7, 3e7)}
+STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7, 5e6), 5: (7e6, 1e7, 3e7)}
 # The first stage has the trainer's defaults, whose high entropy settles the convention. The others refine it.
 REFINE = """--final-ent-coef 0.003 --num-steps 32 --gamma 0.999 --gae-lambda 0.9
     --muon 20 --learning-rate 7.5e-4 --bomb-weight 0.5""".split()
-SECOND = [*REFINE, "--ent-coef", "0.04", "--num-envs", "256"]
-THIRD = [*REFINE, "--ent-coef", "0.05", "--num-envs", "512"]
+LATER = {
+    "second": [*REFINE, "--ent-coef", "0.04", "--num-envs", "256"],
+    "third": [*REFINE, "--ent-coef", "0.05", "--num-envs", "512"],
+    "fourth": [*REFINE, "--ent-coef", "0.18", "--num-envs", "512"],
+}
 # Five players have too few hints for every card. With lives to spare at first, they learn to play unhinted ones.
 SPARE_LIVES = 5
 
@@ -35,7 +38,7 @@ class Args:
     num_players: Literal[2, 3, 4, 5] = 2
     """of standard Hanabi"""
     scale: float = 1
-    """multiplies the steps of every stage, which add up to between 4e7 and 4.7e7"""
+    """multiplies the steps of every stage, which add up to between 4e7 and 5e7"""
     out: Path = Path("results/agents")
     """gets the scores of each stage"""
 
@@ -84,12 +87,15 @@ def main() -> None:
 
     players = args.num_players
     every = f"--num-players {players} --seeds {SEEDS[players]} --num-games 1000 --max-seatings 60".split() + others
-    first, second, third = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
+    first, *middle, last = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
     begin = stage_with_spare_lives if players == 5 else stage
     start = begin([*first, *every], args.out / f"{players}p-first")
-    if start:  # A dry run finishes no stage.
-        start = stage([*second, *SECOND, "--init-from", start, *every], args.out / f"{players}p-second")
-    if start and (folders := run_stage([*third, *THIRD, "--init-from", start, *every], args.out / f"{players}p")):
+    names = iter(LATER)
+    for steps, name in zip(middle, names, strict=False):
+        if start:  # A dry run finishes no stage.
+            start = stage([*steps, *LATER[name], "--init-from", start, *every], args.out / f"{players}p-{name}")
+    last += LATER[next(names)]
+    if start and (folders := run_stage([*last, "--init-from", start, *every], args.out / f"{players}p")):
         print(f"The agents are in {folders[0].parent}.")
 
 

@@ -1,4 +1,4 @@
-"""The three stages that train the shipped agents."""
+"""The stages that train the shipped agents."""
 
 import json
 import shlex
@@ -65,6 +65,14 @@ def test_each_seed_goes_on_from_its_own_last_stage_and_nothing_is_trained_twice(
     before = contents(tmp_path / "runs")
     assert run(train, *SMALL, "--seeds", 1, 2) == 0
     assert contents(tmp_path / "runs") == before
+
+
+@pytest.mark.slow
+def test_four_players_end_with_a_fourth_stage_at_high_entropy(run, tmp_path):
+    assert run(train, *SMALL, "--num-players", 4, "--hand-size", 2, "--seeds", 1) == 0
+    stages = [policies_of(tmp_path, name)[0] for name in ("4p-first", "4p-second", "4p-third", "4p")]
+    assert [x["args"]["ent_coef"] for x in stages] == [0.18, 0.04, 0.05, 0.18]
+    assert stages[3]["args"]["init_from"].format(seed=1) + "/policy.safetensors" == stages[2]["path"]
 
 
 @pytest.mark.slow
