@@ -90,11 +90,11 @@ def main() -> None:
     first, *middle, last = (["--total-timesteps", str(args.scale * steps)] for steps in STEPS[players])
     begin = stage_with_spare_lives if players == 5 else stage
     start = begin([*first, *every], args.out / f"{players}p-first")
-    names = iter(LATER)
-    for steps, name in zip(middle, names, strict=False):
+    *names, last_name = list(LATER)[: len(middle) + 1]
+    for steps, name in zip(middle, names, strict=True):
         if start:  # A dry run finishes no stage.
             start = stage([*steps, *LATER[name], "--init-from", start, *every], args.out / f"{players}p-{name}")
-    last += LATER[next(names)]
+    last += LATER[last_name]
     if start and (folders := run_stage([*last, "--init-from", start, *every], args.out / f"{players}p")):
         print(f"The agents are in {folders[0].parent}.")
 
