@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing below, so Python has to keep the little bytecode that it needs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo browser test test-slow seal bench bench-eval gpu
+.PHONY: install demo browser test test-slow seal bench bench-eval h100 gpu
 
 install: .venv/installed
 
@@ -35,7 +35,7 @@ test: .venv/installed-dev browser
 	$(BIN)/mypy
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n 2 --dist loadfile
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-dev .venv/cuda
 	$(BIN)/pytest -m slow
 
 seal: .venv/installed-dev
@@ -47,5 +47,16 @@ bench: install
 bench-eval: .venv/installed-dev
 	$(BIN)/python -m benchmarks.evaluation $(FLAGS)
 
-gpu: .venv/installed-dev
-	$(BIN)/python -m benchmarks.gpu $(FLAGS)
+# JAX's CUDA compiler, without the libraries that only a real card needs. It is kept off the usual path.
+.venv/cuda: .venv/installed
+	version=$$($(BIN)/python -c 'import jax; print(jax.__version__)') && rm -rf $@ $@-partial \
+		&& $(BIN)/pip install -q --no-deps --target $@-partial jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version \
+			nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-nvjitlink==13.0.88
+	mv $@-partial $@
+
+h100: .venv/cuda
+	PYTHONPATH=.venv/cuda $(BIN)/python -m benchmarks.h100 $(FLAGS)
+
+# This installs nothing: a GPU's minutes are dear, and its machine may have no package index.
+gpu:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu $(FLAGS)

@@ -39,7 +39,7 @@ class Args(Flags, presets={"paper": {}, "laptop": LAPTOP, "mini": MINI}):
     """Train one seed. The defaults are the paper's. The same command again resumes the run."""
 
     preset: Literal["paper", "laptop", "mini"] = "paper"
-    """sets the defaults: mini is a small game, and laptop a short run on standard Hanabi that was tuned for FF"""
+    """sets the defaults: mini is a small game, and laptop a short run on standard Hanabi, with additions"""
     seed: int = 1
     """seeds the weights, the deals and the moves"""
     total_timesteps: float = 1e10
@@ -155,9 +155,10 @@ def redeal(env: HanabiEnv, key: Array, state: State) -> State:
     if jax.default_backend() == "cpu":  # On a GPU each test of this loop would wait for the host.
         _, state = jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))
         return state
-    keys: Array
-    _, keys = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=16, unroll=True)
-    fresh = jax.vmap(lambda key: deal(env, key, few))(keys)
+    keys = [key]
+    for _ in range(15):  # Folding in 0 and 1 gives the two halves of a split, with fewer kernels.
+        keys.append(jax.random.fold_in(keys[-1], 0))
+    fresh = jax.vmap(lambda key: deal(env, jax.random.fold_in(key, 1), few))(jnp.stack(keys))
     index = divmod(state.terminal.cumsum() - 1, few)
     return jax.tree.map(lambda x, new: jax.vmap(jnp.where)(state.terminal, new[index], x), state, fresh)
 

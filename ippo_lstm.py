@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 MINI: dict[str, Any] = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
 MINI |= dict(hidden_size=64, num_envs=256, num_steps=32, update_epochs=2, learning_rate=3e-3, total_timesteps=5e6)
-LAPTOP: dict[str, Any] = dict(hidden_size=128, num_envs=128, num_steps=16, update_epochs=1, num_minibatches=2)
-LAPTOP |= dict(total_timesteps=3e6, learning_rate=3e-3, gamma=0.99, gae_lambda=0.6, ent_coef=0.25)
-LAPTOP |= dict(card_features=True, bomb_warmup=2.4e6)
+LAPTOP: dict[str, Any] = dict(hidden_size=128, num_envs=128, num_steps=16, update_epochs=1, num_minibatches=1)
+LAPTOP |= dict(total_timesteps=8e6, learning_rate=2e-3, gamma=0.99, gae_lambda=0.8, ent_coef=0.15)
+LAPTOP |= dict(card_features=True, bomb_warmup=3e6, final_ent_coef=0.02, muon=10)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Args(Flags, presets={"paper": {}, "laptop": LAPTOP, "mini": MINI}):
     """Train one seed. The defaults are the paper's. The same command again resumes the run."""
 
     preset: Literal["paper", "laptop", "mini"] = "paper"
-    """sets the defaults: mini is a small game, and laptop a short run on standard Hanabi that was tuned for FF"""
+    """sets the defaults: mini is a small game, and laptop a short run on standard Hanabi, with additions"""
     seed: int = 1
     """seeds the weights, the deals and the moves"""
     total_timesteps: float = 1e10
@@ -153,9 +153,10 @@ def redeal(env: HanabiEnv, key: Array, state: State) -> State:
     if jax.default_backend() == "cpu":  # On a GPU each test of this loop would wait for the host.
         _, state = jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))
         return state
-    keys: Array
-    _, keys = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=16, unroll=True)
-    fresh = jax.vmap(lambda key: deal(env, key, few))(keys)
+    keys = [key]
+    for _ in range(15):  # Folding in 0 and 1 gives the two halves of a split, with fewer kernels.
+        keys.append(jax.random.fold_in(keys[-1], 0))
+    fresh = jax.vmap(lambda key: deal(env, jax.random.fold_in(key, 1), few))(jnp.stack(keys))
     index = divmod(state.terminal.cumsum() - 1, few)
     return jax.tree.map(lambda x, new: jax.vmap(jnp.where)(state.terminal, new[index], x), state, fresh)
 
@@ -232,7 +233,11 @@ def unroll_lstm(kernel: Array, first: Array, carry: tuple[Array, ...], gates: Ar
         h = nn.sigmoid(o) * jnp.tanh(c)
         return (c, h), h
 
-    return jax.lax.scan(step, carry, (first, gates))
+    if jax.default_backend() == "cpu":
+        return jax.lax.scan(step, carry, (first, gates))
+    # A GPU launches a kernel for each array that a step stores for the gradient, so keep only the products.
+    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    return jax.lax.scan(step, carry, (first, gates), unroll=128)
 
 
 class LSTM(nn.Module):

@@ -153,9 +153,10 @@ def redeal(env: HanabiEnv, key: Array, state: State) -> State:
     if jax.default_backend() == "cpu":  # On a GPU each test of this loop would wait for the host.
         _, state = jax.lax.while_loop(lambda loop: loop[1].terminal.any(), replace_some, (key, state))
         return state
-    keys: Array
-    _, keys = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=16, unroll=True)
-    fresh = jax.vmap(lambda key: deal(env, key, few))(keys)
+    keys = [key]
+    for _ in range(15):  # Folding in 0 and 1 gives the two halves of a split, with fewer kernels.
+        keys.append(jax.random.fold_in(keys[-1], 0))
+    fresh = jax.vmap(lambda key: deal(env, jax.random.fold_in(key, 1), few))(jnp.stack(keys))
     index = divmod(state.terminal.cumsum() - 1, few)
     return jax.tree.map(lambda x, new: jax.vmap(jnp.where)(state.terminal, new[index], x), state, fresh)
 

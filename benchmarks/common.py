@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import jax
 import optax
@@ -58,6 +59,19 @@ class Learner:
         args = self.trainer.at_update(self.args, min(self.updates, self.args.num_updates))
         seconds, (self.state, _) = timed(self.compiled, args, self.state)
         return seconds
+
+
+def lower_for_gpu(function: Any, *inputs: Any) -> jax.stages.Lowered:
+    """With the branches that the code takes on a GPU, whatever this machine has."""
+    with mock.patch("jax.default_backend", lambda: "gpu"):
+        return function.lower(*inputs)
+
+
+def gigabytes(program: jax.stages.Compiled) -> float:
+    """That it needs to run, by the compiler's analysis."""
+    need: Any = program.memory_analysis()
+    total = need.temp_size_in_bytes + need.argument_size_in_bytes + need.output_size_in_bytes
+    return (total - need.alias_size_in_bytes) / 1e9
 
 
 def keep_to_one_core() -> None:

@@ -1,131 +1,136 @@
-"""All that the first GPU should tell us, in pieces of under ten minutes: `make gpu`. Run again, it does the rest."""
+"""The most that a GPU can tell us in ten minutes: `make gpu`. Only the piece `tests` needs more than training does."""
 
 import json
 import os
 import statistics
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
+from unittest import mock
 
 import jax
 import tyro
 
-from benchmarks.common import Learner, hardware, new_process, peak_gigabytes, print_head, print_row
+from benchmarks.common import gigabytes, hardware, load, lower_for_gpu, new_process, print_head, print_row, timed
 from hanabi_xp.checkpoint import write_json
-from hanabi_xp.errors import UserError, as_script, note
+from hanabi_xp.errors import as_script, note, require
 from hanabi_xp.training.machine import allow_the_whole_gpu
+from ippo_lstm import unroll_lstm
 
 ROOT = Path(__file__).parent.parent
-LIMIT = 570  # seconds for a piece
-TESTS = {
-    "tests-game": ["tests/trainers/test_game.py", "tests/evaluation/test_eval.py"],
-    "tests-ppo": ["tests/trainers/test_ppo.py"],
-    "tests-cards": ["tests/trainers/test_cards.py"],
-    "tests-resume": ["tests/trainers/test_resume.py", "-k", "identical or full_disk or snapshots"],
+# A contestant is a learner and its flags. `plain` is the LSTM with the loop over time that a CPU uses.
+LSTMS = ["lstm", "lstm --dtype bfloat16", "plain", "plain --dtype bfloat16"]
+OTHERS = ["ff", "ff --dtype bfloat16", "central", "central --dtype bfloat16", "lstm --num-players 5"]
+CARDS = "cards --num-envs 4096 --num-steps 32"
+DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+HEATS = {  # of each piece that times: the contestants under each value of XLA_FLAGS
+    "speed": {"": [*LSTMS, CARDS], "--xla_gpu_enable_command_buffer=+WHILE": [*LSTMS, CARDS]},
+    "others": {"": OTHERS, DETERMINISTIC: ["lstm", CARDS]},
 }
-# The tests compare with float32 references, and with reruns bit for bit.
-EXACT = dict(JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_FLAGS="--xla_gpu_deterministic_ops=true")
-SIZES = [(2, "float32"), (2, "bfloat16"), (5, "float32")]
-RUNS = {f"{name}-{n}p-{dtype}": (name, n, dtype) for name in ("lstm", "ff", "central") for n, dtype in SIZES}
-RUNS |= {f"cards-{n}p-float32": ("cards", n, "float32") for n in (2, 5)}
-RUNS |= {f"{name}-2p-deterministic": (name, 2, "float32") for name in ("lstm", "cards")}
-RUNS["profile"] = "lstm", 2, "float32"
+TESTS = [f"tests/trainers/test_{name}.py" for name in ("game", "ppo", "cards", "resume")]
 SMALL = "--num-envs 8 --num-steps 8 --hidden-size 16".split()
 
 
 @dataclass
 class Args:
     out: Path = Path("results/gpu")
-    """gets a .json and a .log for each piece, and the profile"""
-    only: tuple[str, ...] = ()
-    """pieces to run, by the names in the table; by default those that have not passed"""
-    seconds: float = 20
-    """the least time that each trainer is timed for"""
+    """gets speed.json, others.json, and the run folder train/, whose metrics.jsonl is the learning curve"""
+    only: tuple[Literal["speed", "others", "tests", "train"], ...] = ()
+    """the pieces to run; by default speed, unless that is done, and then train"""
+    minutes: float = 9.5
+    """from the start of this command until training stops; the same command trains on"""
     rehearse: bool = False
     """on a CPU, with a tiny network, into <out>-rehearsal"""
 
 
-def measure(piece: str, out: Path, rehearse: bool, seconds: float) -> None:
-    name, players, dtype = RUNS[piece]
-    flags = ["--num-players", str(players)]
-    if dtype != "float32":
-        flags += ["--dtype", dtype]
-    if rehearse:
-        flags += SMALL
-    learner = Learner(name, flags)
-    laps: list[float] = []
-    while len(laps) < 3 or sum(laps[1:]) < seconds:
-        laps.append(learner.step())
-    if piece == "profile":
-        with jax.profiler.trace(out / "profile", create_perfetto_trace=True):
-            learner.step()
-    speed = learner.args.batch_size / statistics.median(laps[1:])
-    found = dict(hardware=hardware(), steps_per_second=speed, peak_gb=peak_gigabytes())
-    found["compile_seconds"] = learner.compile_seconds
-    write_json(out / f"{piece}.json", found)
+def plain_loop(*inputs: Any) -> Any:
+    with mock.patch("jax.default_backend", lambda: "cpu"):
+        return unroll_lstm(*inputs)
 
 
-def run(piece: str, out: Path, rehearse: bool, seconds: float) -> None:
-    allow_the_whole_gpu()
-    env = os.environ | dict(JAX_PLATFORMS="cpu" if rehearse else "cuda,cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    if piece in TESTS:
-        command = ["-m", "pytest", "-q", *TESTS[piece]]
-        if not rehearse:
-            env |= EXACT
-    else:
-        call = f"measure({piece!r}, Path({str(out)!r}), {rehearse}, {seconds})"
-        command = ["-c", f"from benchmarks.gpu import Path, measure; {call}"]
-    if piece.endswith("deterministic"):  # the mode in which a resumed run ends bit for bit as one left alone
-        env["XLA_FLAGS"] = EXACT["XLA_FLAGS"]
-    (out / f"{piece}.json").unlink(missing_ok=True)
-    with open(out / f"{piece}.log", "wb") as log:
+def prepare(contestant: str, rehearse: bool) -> tuple[jax.stages.Lowered, Any, Any]:
+    """-> (the update, its flags, its state)"""
+    name, *flags = contestant.split()
+    trainer, args = load("lstm" if name == "plain" else name, flags + SMALL if rehearse else flags)
+    env = trainer.make_env(args)
+    args = trainer.at_update(args, 1)
+    state = trainer.init_state(env, args)
+    trainer.update.clear_cache()  # Or both loops would get the one that was traced first.
+    with mock.patch("ippo_lstm.unroll_lstm", plain_loop if name == "plain" else unroll_lstm):
+        return lower_for_gpu(trainer.update, env, args, state), args, state
+
+
+def race(contestants: list[str], rehearse: bool) -> list[dict[str, Any]]:
+    """All compile at once, since that takes far longer than timing them."""
+    prepared = [prepare(contestant, rehearse) for contestant in contestants]
+    with ThreadPoolExecutor() as threads:
+        programs = list(threads.map(lambda one: one[0].compile(), prepared))
+    rows = []
+    for contestant, program, (_, args, state) in zip(contestants, programs, prepared, strict=True):
+        laps = []
+        for _ in range(6):
+            seconds, (state, _) = timed(program, args, state)
+            laps.append(seconds)
+        speed = args.batch_size / statistics.median(laps[1:])
+        rows.append(dict(contestant=contestant, steps_per_second=speed, gb=gigabytes(program), hardware=hardware()))
+    return rows
+
+
+def time_piece(piece: str, out: Path, rehearse: bool) -> None:
+    """XLA reads its flags once, so each heat has a process. The file is written after each."""
+    rows = []
+    print_head("contestant", "XLA_FLAGS", "steps/s", "hours for 1e10 steps, projected", "GB", "hardware")
+    for flags, contestants in HEATS[piece].items():
+        with mock.patch.dict(os.environ, XLA_FLAGS=flags), new_process() as process:
+            for row in process.submit(race, contestants, rehearse).result():
+                speed = row["steps_per_second"]
+                cells = f"{speed:,.0f}", f"{1e10 / speed / 3600:,.1f}", f"{row['gb']:.1f}", row["hardware"]
+                print_row(row["contestant"], flags, *cells)
+                rows.append(row | dict(xla_flags=flags))
+        write_json(out / f"{piece}.json", rows)
+
+
+def train(folder: Path, seconds: float, rehearse: bool) -> None:
+    require(seconds > 0, "no time is left to train: run the same command again")
+    command = [sys.executable, ROOT / "ippo_lstm.py", "--run-dir", folder]
+    with subprocess.Popen(command + SMALL if rehearse else command) as trainer:
         try:
-            done = subprocess.run([sys.executable, *command], cwd=ROOT, env=env, stdout=log, stderr=log, timeout=LIMIT)
+            require(trainer.wait(seconds) == 0, "ippo_lstm.py failed")
         except subprocess.TimeoutExpired:
-            log.write(f"\nStopped after {LIMIT} seconds.\n".encode())
-            return
-    if piece in TESTS and not done.returncode:
-        write_json(out / f"{piece}.json", {})
-
-
-def print_piece(piece: str, out: Path) -> None:
-    path = out / f"{piece}.json"
-    blanks = "", "", "", ""
-    if not path.exists():
-        print_row(piece, f"failed: see {piece}.log" if path.with_suffix(".log").exists() else "not run", *blanks)
-    elif piece in TESTS:
-        print_row(piece, "passed", *blanks)
-    else:
-        found = json.loads(path.read_bytes())
-        speed = found["steps_per_second"]
-        costs = f"{1e10 / speed / 3600:,.1f}", f"{found['peak_gb']:.1f}", f"{found['compile_seconds']:.0f}"
-        print_row(piece, found["hardware"], f"{speed:,.0f}", *costs)
+            trainer.terminate()  # It saves after this update.
+    curve = folder / "metrics.jsonl"
+    require(curve.exists() and curve.read_bytes(), "the time was up before the first update: raise --minutes")
+    last = json.loads(curve.read_bytes().splitlines()[-1])
+    print(f"{curve} has the learning curve of {last['global_step']:,} steps, at {last['charts/SPS']:,} steps/s.")
 
 
 def main() -> None:
     args = tyro.cli(Args, description=__doc__)
-    pieces = [*RUNS, *TESTS]
-    if unknown := set(args.only) - set(pieces):
-        raise UserError(f"--only {' '.join(sorted(unknown))}: the pieces are {' '.join(pieces)}")
+    deadline = time.monotonic() + 60 * args.minutes
+    allow_the_whole_gpu()
     with new_process() as process:  # This one stays off the GPU.
-        if not args.rehearse and process.submit(jax.default_backend).result() != "gpu":
-            raise UserError('JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
-    out = Path(f"{args.out.resolve()}-rehearsal") if args.rehearse else args.out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    wanted = args.only or [piece for piece in pieces if not (out / f"{piece}.json").exists()]
-    for piece in wanted:
+        has_gpu = process.submit(jax.default_backend).result() == "gpu"
+    require(has_gpu or args.rehearse, 'JAX finds no GPU: pip install "jax[cuda12]", or try the command with --rehearse')
+    os.environ["JAX_PLATFORMS"] = "cpu" if args.rehearse else "cuda,cpu"
+    out = Path(f"{args.out}-rehearsal") if args.rehearse else args.out
+    for piece in args.only or (["train"] if (out / "speed.json").exists() else ["speed", "train"]):
         note(f"Running {piece}.", "")
-        run(piece, out, args.rehearse, 1 if args.rehearse else args.seconds)
-    print_head("piece", "outcome", "steps/s", "hours for 1e10 steps, projected", "peak GB", "compile, s")
-    for piece in pieces:
-        print_piece(piece, out)
-    print(f"\nIn {out}.")
+        if piece == "tests":  # They compare with float32 references, and with reruns bit for bit.
+            exact = os.environ | dict(JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_FLAGS=DETERMINISTIC)
+            failed = subprocess.call([sys.executable, "-m", "pytest", "-q", *TESTS], cwd=ROOT, env=exact)
+            require(not failed, "the tests failed")
+        elif piece == "train":
+            train(out / "train", deadline - time.monotonic(), args.rehearse)
+        else:
+            time_piece(piece, out, args.rehearse)
     if args.rehearse:
-        print("A rehearsal's figures say nothing of the paper's size.")
-    sys.exit(not all((out / f"{piece}.json").exists() for piece in wanted))
+        print("A rehearsal's figures say nothing of a GPU, or of the paper's size.")
 
 
 if __name__ == "__main__":
-    with as_script("The same command goes on from this piece."):
+    with as_script():
         main()
