@@ -732,10 +732,10 @@ def log(args: Args, run: Run, number: int, metrics: dict[str, Array]) -> None:
     if not metrics["charts/episodes"]:  # No game ended in this rollout.
         metrics = {name: x for name, x in metrics.items() if "episodic" not in name}
     row: dict[str, float] = {"global_step": run.step, "charts/SPS": round(run.speed)}
-    row |= {name: x.item() for name, x in metrics.items()}
     now = at_update(args, number)
     row |= {"charts/learning_rate": now.learning_rate, "charts/ent_coef": now.ent_coef}
     row["charts/bomb_weight"] = 1.0 if now.bomb_weight is None else now.bomb_weight
+    row |= {name: x.item() for name, x in metrics.items()}
     run.write(row)
     if args.track:
         run.wandb.log(row)

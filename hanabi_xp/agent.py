@@ -89,8 +89,7 @@ class Agent:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, env=make_env(state["env"]))
         loader = Loader(self.env, self.scripts, trust_source=True)
-        file = loader.file_for(self.entry) if self.entry.meta else self.entry.path
-        self.policy = loader.build(self.entry, file, self.params)
+        self.policy = loader.build(self.entry, loader.program_for(self.entry), self.params)
         if not self.turn:
             self.reset()
 

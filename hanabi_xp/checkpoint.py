@@ -39,6 +39,7 @@ class Meta(TypedDict, total=False):
     step: int
     finished: bool
     source: str
+    helpers: dict[str, str]  # the files that the source imports; earlier releases stored none
     source_hash: str
     lineage: str
     versions: dict[str, str]  # of the libraries
@@ -112,14 +113,26 @@ def locked(path: Path, timeout: float = 0) -> Iterator[None]:
         yield
 
 
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """A reader, or a crash, sees each old file or its new one. None is replaced before all are on the disk."""
+    drafts = {path: path.with_name(f".{path.name}.tmp") for path in files}
+    try:
+        for path, draft in drafts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(draft, "wb") as file:
+                file.write(files[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            os.replace(draft, path)
+    except OSError:
+        for draft in filter(Path.is_file, drafts.values()):
+            draft.unlink()
+        raise
+
+
 def write_safely(path: Path, contents: bytes) -> None:
-    """A reader, or a crash, sees the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path.with_suffix(".tmp"), "wb") as file:
-        file.write(contents)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    write_together({path: contents})
 
 
 def write_json(path: Path, value: object) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,14 +22,24 @@ def because(what: str, error: BaseException) -> UserError:
     return UserError(f"{what} ({type(error).__name__}: {first_line})")
 
 
+def is_from_users_code(error: BaseException | None) -> bool:
+    """Whether the last line to run, outside the libraries, was theirs and not this package's."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__) if error else []):
+        if frame.filename.startswith(os.path.dirname(__file__) + os.sep):
+            return False
+        if "-packages" not in frame.filename and not frame.filename.startswith((os.path.dirname(os.__file__), "<")):
+            return True
+    return False
+
+
 @contextlib.contextmanager
 def users_code(what: str) -> Iterator[None]:
-    """Whatever the block raises is the user's to mend."""
+    """Whatever the block raises is the user's to mend, and so is their own call of sys.exit."""
     try:
         yield
-    except UserError:
-        raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        if isinstance(error, UserError) or (isinstance(error, SystemExit) and not is_from_users_code(error)):
+            raise
         raise because(what, error) from error
 
 
@@ -38,20 +49,28 @@ def unusable(error: OSError) -> str:
 
 @contextlib.contextmanager
 def users_files() -> Iterator[None]:
-    """So is a file that cannot be read or written."""
+    """A file that cannot be read or written is the user's to mend."""
     try:
         yield
     except OSError as error:
-        raise UserError(unusable(error)) from error
+        raise UserError(unusable(error)) from None
 
 
 @contextlib.contextmanager
 def as_script(if_stopped: str = "") -> Iterator[None]:
-    """For a `main`: end without a traceback on a user's mistake, or on Ctrl-C."""
+    """For a `main`: end with a line or two on a user's mistake, on a file that cannot be used, or on Ctrl-C."""
+    with ending_plainly(if_stopped), users_files():
+        yield
+
+
+@contextlib.contextmanager
+def ending_plainly(if_stopped: str = "") -> Iterator[None]:
+    """Only a failure in the user's own code has a traceback."""
     try:
-        with users_files():
-            yield
+        yield
     except UserError as error:
+        if is_from_users_code(error.__cause__):
+            traceback.print_exception(error.__cause__)
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         note(f"\nStopped. {if_stopped}", "")

@@ -23,6 +23,7 @@ from hanabi_xp.game import ENGINES, HanabiEnv, make_env
 from hanabi_xp.report import output
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.figures import FIGURES, Look, draw, draw_against
+from hanabi_xp.training.code import Code
 from hanabi_xp.training.tracking import require_login
 
 PathLike = str | os.PathLike[str]
@@ -224,11 +225,10 @@ def load_agent(
 
 @users_files()
 def save_source(path: PathLike, out: PathLike) -> None:
-    """Write the trainer that a checkpoint stores to a new file. None of it is run."""
+    """Write the trainer that a checkpoint stores to a new file, with its helper files beside it. None of it is run."""
     entry, *_ = find_entries([_path(path)])
     require(entry.meta, f"{path} is no checkpoint")
-    with open(_path(out), "x", encoding="utf-8") as file:
-        file.write(entry.meta["source"])
+    Code.stored(entry.meta).write(_path(out))
 
 
 @users_files()

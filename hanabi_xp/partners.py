@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from hanabi_xp.errors import UserError, require
-from hanabi_xp.evaluation import player
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import choose
 from hanabi_xp.evaluation.policy import LoadedPolicy, Tree, find_entries
@@ -92,5 +91,5 @@ def load_once(env: HanabiEnv, paths: tuple[str, ...], scripts: tuple[str, ...], 
     loader = Loader(env, [Path(script) for script in scripts], trust_source)
     policies = [loader.load(entry) for entry in entries]
     for policy in policies:
-        require(policy.apply is not player.apply, f"{policy.entry.path} has a Player, which cannot run inside training")
+        require(not policy.is_player, f"{policy.entry.path} has a Player, which cannot run inside training")
     return Pool(env, policies)

@@ -7,15 +7,16 @@ import json
 import sys
 
 from hanabi_xp.checkpoint import write_json
-from hanabi_xp.training.lineage import SEALS, hash_of, lineage_of
+from hanabi_xp.training.code import Code
+from hanabi_xp.training.lineage import SEALS, lineage_of
 from tests.helpers import EVERY_TRAINER, ROOT
 
 if __name__ == "__main__":
     seals = json.loads(SEALS.read_bytes())
     for name in EVERY_TRAINER:
-        source = (ROOT / f"{name}.py").read_text(encoding="utf-8")
-        if not lineage_of(source).trainer:
+        code = Code.read(ROOT / f"{name}.py")
+        if not lineage_of(code).trainer:
             if name in sys.argv[1:]:
                 seals[name].append([])
-            seals[name][-1].append(hash_of(source))
+            seals[name][-1].append(code.hash)
     write_json(SEALS, seals)

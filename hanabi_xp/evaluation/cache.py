@@ -20,9 +20,9 @@ class Cache:
         code = Path(play.__file__).read_text(encoding="utf-8")
         self.path = path
         self.results = dict[str, Played]()
-        arithmetic = [jax.config.values[name] for name in ("jax_default_matmul_precision", "jax_enable_x64")]
+        arithmetic = [jax.default_backend(), jax.config.values["jax_enable_x64"]]
         libraries = [version("jax"), version("jaxmarl")]
-        self.context = digest([game, rules, code, jax.default_backend(), arithmetic, libraries])
+        self.context = digest([game, rules, code, arithmetic, libraries])
         lines = path.read_bytes().splitlines() if path.exists() else []
         is_ours = not lines or lines[0] == b""  # Each result begins with a new line.
         require(is_ours, f"{path} was not written by this command: move it, or choose another --out")

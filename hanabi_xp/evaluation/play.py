@@ -20,6 +20,7 @@ from hanabi_xp.errors import UserError, users_code
 from hanabi_xp.evaluation.player import PlayerFailed
 from hanabi_xp.evaluation.policy import LoadedPolicy, Tree
 from hanabi_xp.evaluation.schema import Played
+from hanabi_xp.evaluation.source import seeded
 from hanabi_xp.game import HanabiEnv, State, only_pass
 
 MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
@@ -127,10 +128,12 @@ def watch(apply: Callable, params: Tree, carry: Tree, obs: Array, legal: Array) 
 class Players:
     """The seats of a batch of games, with their memories."""
 
-    def __init__(self, seats: Sequence[LoadedPolicy], games: np.ndarray) -> None:
+    def __init__(self, seats: Sequence[LoadedPolicy], games: np.ndarray, seed: int = 0) -> None:
         self.seats = seats
+        self.seed = seed
         self.params = [policy.params for policy in seats]
-        self.carries = [policy.initial_carry(len(games)) for policy in seats]
+        with seeded(seed, int(games[0])):
+            self.carries = [policy.initial_carry(len(games)) for policy in seats]
         self.games = games
         self.turn = 0
         self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
@@ -145,16 +148,18 @@ class Players:
             params = self.params[seat]
             carry = self.carries[seat]
             with users_code(f"{policy.entry.path} failed on turn {turn}"):
-                if policy.told:  # Its callbacks run whether or not it acts, and one at a time.
-                    news = policy.news(turn, going)
+                if offset and not policy.told and not jax.tree.leaves(carry):
+                    continue  # It has nothing to remember while it waits.
+                if not policy.content:  # It may run Python.
                     try:
-                        carry, answer = jax.block_until_ready(policy.apply(params, carry, *view, **news))
+                        with seeded(self.seed, int(self.games[0]), turn, seat):
+                            carry, answer = policy.apply(params, carry, *view, **policy.news(turn, going))
                     except PlayerFailed as error:
                         where = f"in game {self.games[error.row]} on turn {turn + 1}"
-                        raise UserError(f"{policy.entry.path} failed {where}, {error}") from error
+                        raise UserError(f"{policy.entry.path} failed {where}, {error}") from error.__cause__
                 elif offset == 0:
                     carry, answer = policy.apply(params, carry, *view)
-                elif jax.tree.leaves(carry):
+                else:
                     carry = watch(policy.apply, params, carry, *view)
             self.carries[seat] = carry
             if offset == 0:
@@ -187,7 +192,7 @@ def play_batch(
 
     `shadows` are other players, to whom the spy shows the same games.
     """
-    players = Players(seats, games)
+    players = Players(seats, games, rules.seed)
     watching = any(some.watching for some in (players, *shadows))
     table, luck = deal(env, np.uint32(rules.seed), games, games < rules.num_games, watching)
     for turn, turn_luck in enumerate(np.asarray(luck)):

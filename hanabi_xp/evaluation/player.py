@@ -1,7 +1,8 @@
 """Seat a partner file's `class Player`, an agent written without JAX (docs/benchmark.md)."""
 
+import contextlib
+import operator
 import traceback
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -57,15 +58,18 @@ class Seat:
             if row not in self.players:
                 self.players[row] = self.player_class()
             move = self.players[row].act(observation, list(moves))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             _, *frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename == frames[0].filename]
             line = f"line {own[-1].lineno}: " if own else ""
             raise PlayerFailed(row, f"{line}{type(error).__name__}: {error}") from error
-        if moves and not (isinstance(move, Integral) and move in moves):
-            line = f"line {self.player_class.act.__code__.co_firstlineno}: "
-            raise PlayerFailed(row, f"{line}act returned {move!r}, and must return one of the legal moves {moves}")
-        return move if moves else None
+        if not moves:
+            return None
+        with contextlib.suppress(TypeError):
+            if (number := operator.index(move)) in moves:  # as from an array or a tensor of one whole number
+                return number
+        line = f"line {self.player_class.act.__code__.co_firstlineno}: "
+        raise PlayerFailed(row, f"{line}act returned {move!r}, and must return one of the legal moves {moves}")
 
 
 def apply(params: Any, seat: Seat, obs: Any, legal: Any, *, first: Any, done: Any) -> tuple[Seat, np.ndarray]:

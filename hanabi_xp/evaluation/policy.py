@@ -19,6 +19,7 @@ from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, digest, locate, read
 from hanabi_xp.errors import UserError
 from hanabi_xp.evaluation.folders import SNAPSHOTS, in_order, policies_below
 from hanabi_xp.game import differences, standard_game
+from hanabi_xp.training.code import Code
 from hanabi_xp.training.lineage import Lineage, lineage_of
 from hanabi_xp.upgrade import completed
 
@@ -40,7 +41,7 @@ class Entry:
 
     @cached_property
     def lineage(self) -> Lineage:
-        return lineage_of(self.meta.get("source", ""))
+        return lineage_of(Code.stored(self.meta))
 
     @property
     def player(self) -> object:
@@ -68,6 +69,8 @@ class LoadedPolicy:
     content: str | None  # a hash of all that decides its moves; None if that cannot be known
     told: bool = False  # whether `apply` takes `first` and `done`
     belief: Callable[[Tree, Tree], jax.Array] | None = None  # (carry, obs) -> [batch, slots, colours x ranks]
+    is_player: bool = False  # whether it is a `class Player`, which no jitted code can call
+    code: str = ""  # a partner file's hash
 
     @property
     def params(self) -> Tree:

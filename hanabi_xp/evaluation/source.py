@@ -1,110 +1,107 @@
-"""Run a trainer or a partner file as a module."""
+"""Run a trainer or a partner file as a module, in surroundings of its own."""
 
-import ast
-import importlib.metadata
-import importlib.util
-import re
+import contextlib
+import importlib.machinery
+import itertools
+import os
+import random
 import sys
 import types
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-from hanabi_xp.checkpoint import digest
-from hanabi_xp.errors import UserError
+import numpy as np
+
+from hanabi_xp.training.code import Code, helper_files, text_of
 
 SCRIPTS = Path(__file__).resolve().parents[2]  # where the built-in scripts are, in a checkout and when installed
-HELPERS: set[str] = set()  # the modules that were imported for a file that we ran, and not by the user
+NUMBERS = itertools.count()
+TRAINERS: dict[Path, "Program"] = {}
 
 
-@cache
-def run_source(source: str, path: Path) -> types.ModuleType:
-    """Once for each source. That suits a trainer, whose weights come from elsewhere."""
-    return run_afresh(source, path)
+class Program:
+    """A file that has been run. Its working folder, sys.path, sys.argv and helper modules are its own.
+
+    So an agent may change them, and two agents may each have a `utils.py`. Call its code `inside()`.
+    """
+
+    def __init__(self, path: Path, is_stored: bool = False, more_folders: tuple[Path, ...] = ()) -> None:
+        self.path = path
+        self.is_stored = is_stored
+        self.working_folder = os.getcwd()
+        self.search = [str(path.parent), *map(str, more_folders), *sys.path]
+        self.is_inside = False
+        self.helpers: dict[str, types.ModuleType] = {}
+        self.names: set[str] = set()  # of its helpers, and of the packages that hold them
+        self.module = types.ModuleType(f"policy_{next(NUMBERS)}")
+        self.module.__file__ = str(path)
+        sys.modules[self.module.__name__] = self.module  # Dataclasses look their module up.
+        program = compile(text_of(path), path, "exec")
+        with self.inside():
+            self.find_helpers()
+        with self.inside(), seeded(0):
+            try:
+                exec(program, self.module.__dict__)
+            finally:
+                self.find_helpers()  # It may have added to sys.path.
+            self.code = Code.read(path)
+        if str(path.parent) not in sys.path and self.names and not is_stored:
+            sys.path.append(str(path.parent))  # for a callback that runs from the user's own jitted code
+
+    def find_helpers(self) -> None:
+        self.names |= {file.partition("/")[0].removesuffix(".py") for file in helper_files(self.path)}
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        """For Python's imports: a stored helper wins over a file of today, wherever the source points sys.path."""
+        is_own = self.is_stored and name in self.names
+        return importlib.machinery.PathFinder.find_spec(name, [str(self.path.parent)]) if is_own else None
+
+    def take_modules(self) -> dict[str, types.ModuleType]:
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in self.names] if self.names else []
+        return {name: sys.modules.pop(name) for name in names}
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        if self.is_inside:
+            yield
+            return
+        self.is_inside = True
+        outer = sys.path, sys.argv
+        others = self.take_modules()
+        sys.modules.update(self.helpers)
+        sys.meta_path.insert(0, self)
+        sys.path, sys.argv = self.search, [str(self.path)]
+        with contextlib.chdir(self.working_folder):
+            try:
+                yield
+            finally:
+                self.working_folder, self.search = os.getcwd(), sys.path
+                sys.path, sys.argv = outer
+                sys.meta_path.remove(self)
+                self.helpers = self.take_modules()
+                sys.modules.update(others)
+                self.is_inside = False
 
 
-def run_afresh(source: str, path: Path) -> types.ModuleType:
-    """The file and its helpers run again, so whatever they load is as it is now."""
-    for name, file in helpers(source, path, set()):
-        if name not in sys.modules:
-            HELPERS.add(name)
-        elif name in HELPERS and getattr(sys.modules[name], "__file__", None) == str(file):
-            del sys.modules[name]
-            package, _, last = name.rpartition(".")
-            if package in sys.modules:  # Or `from package import helper` would still find it.
-                vars(sys.modules[package]).pop(last, None)
-    module = types.ModuleType(f"policy_{digest([source, str(path)])[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # A partner may import its neighbours.
-    code = compile(source, path, "exec")
+def run_trainer(path: Path, is_stored: bool = False, more_folders: tuple[Path, ...] = ()) -> Program:
+    """Again only if its code has changed. That suits a trainer, whose weights come from elsewhere."""
+    if (program := TRAINERS.get(path)) and not more_folders:
+        program.working_folder = os.getcwd()
+        with program.inside():
+            if is_stored or Code.read(path) == program.code:
+                return program
+    TRAINERS[path] = Program(path, is_stored, more_folders)
+    return TRAINERS[path]
+
+
+@contextlib.contextmanager
+def seeded(*numbers: int) -> Iterator[None]:
+    """Python's and numpy's global generators, which an agent may draw from. The caller's states come back."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    random.seed(str(numbers))
+    np.random.seed(numbers)
     try:
-        exec(code, module.__dict__)
-    finally:  # Afterwards, since it may set sys.path itself; and the wrong neighbour may be why it failed.
-        require_own_neighbours(source, path, set())
-    return module
-
-
-def imported_names(source: str | bytes) -> Iterator[str]:
-    """Anywhere in the source, inside functions too."""
-    for node in ast.walk(ast.parse(source)):
-        match node:
-            case ast.Import(names):
-                yield from (alias.name for alias in names)
-            case ast.ImportFrom(str(module), names, 0):
-                yield from [module, *(f"{module}.{alias.name}" for alias in names)]
-            case ast.Call(function, [ast.Constant(str(name)), *_]) if "import" in ast.unparse(function):
-                yield name
-
-
-@cache
-def libraries(folder: Path) -> set[str]:
-    """The names that are no helpers of a file in this folder: all that pip installed there, and this package."""
-    names = {"hanabi_xp"}  # A trainer in another clone is meant to use the copy that is running.
-    for library in importlib.metadata.distributions(path=[str(folder)]):
-        installed_files = library.read_text("RECORD") or ""
-        names.update(re.findall(r"(?m)^\w+", installed_files))
-    return names
-
-
-def module_file(stem: Path) -> Path | None:
-    for file in (stem / "__init__.py", Path(f"{stem}.py")):
-        if file.is_file():
-            return file
-    return None
-
-
-def file_imported_as(name: str) -> Path | None:
-    """The file that `import name` would run. Finding it runs none."""
-    top, *inner = name.split(".")
-    spec = importlib.util.find_spec(top)
-    if spec is None:
-        return None
-    if not inner:
-        return Path(spec.origin) if spec.has_location and spec.origin else None
-    for folder in spec.submodule_search_locations or []:
-        if file := module_file(Path(folder, *inner)):
-            return file
-    return None
-
-
-def helpers(source: str | bytes, path: Path, seen: set[str]) -> Iterator[tuple[str, Path]]:
-    """The modules in the file's own folder that it imports, and that those import, each with its file."""
-    for name in imported_names(source):
-        parts = name.split(".")
-        file = module_file(path.parent.joinpath(*parts))
-        if file and name not in seen and parts[0] not in libraries(path.parent):
-            seen.add(name)
-            yield name, file
-            yield from helpers(file.read_bytes(), path, seen)
-
-
-def require_own_neighbours(source: str | bytes, path: Path, seen: set[str]) -> None:
-    """Python has one module to a name, so of two files' helpers with one name, both would get the first."""
-    for name, own in helpers(source, path, seen):
-        text = own.read_bytes()
-        taken = file_imported_as(name) or own
-        # An identical copy will do, unless it finds other files by its own place.
-        if not taken.samefile(own) and (taken.read_bytes() != text or b"__file__" in text):
-            raise UserError(f"{path} imports {name}, and would get {taken} in place of {own}: rename one of them")
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)

@@ -19,7 +19,7 @@ class Sitting:
         self.env = env
         self.person = person
         self.rules = rules
-        self.players = Players(seats, games)
+        self.players = Players(seats, games, rules.seed)
         self.recorder = Recorder(env, games)
         self.table, luck = deal(env, np.uint32(rules.seed), games, np.ones(1, bool), self.players.watching)
         self.luck = np.asarray(luck)

@@ -44,7 +44,7 @@ def save_with_fewer_lives(source: Path, lives: int, path: Path) -> None:
     meta["settings"] = old["settings"] | fewer | {"spare_lives": spare}
     params = without_inputs(tensors["params"], env.max_info_tokens, spare)
     loader = Loader(make_env(meta["game"]))
-    new = loader.build(replace(entry, meta=meta), loader.file_for(entry), params)
+    new = loader.build(replace(entry, meta=meta), loader.program_for(entry), params)
     require(reproduces(new, params, answers), other_network)
     path.parent.mkdir(parents=True, exist_ok=True)
     save(path, {"params": params, "probe": answers}, meta)

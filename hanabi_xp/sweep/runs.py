@@ -14,7 +14,7 @@ import filelock
 
 from hanabi_xp.checkpoint import locked, write_json
 from hanabi_xp.errors import UserError, flag, users_code
-from hanabi_xp.evaluation.source import SCRIPTS, run_source
+from hanabi_xp.evaluation.source import SCRIPTS, run_trainer
 from hanabi_xp.sweep.experiments import Setting, cost
 from hanabi_xp.training import Flags, parse_flags
 from hanabi_xp.training.folder import OtherCode, standing
@@ -38,7 +38,7 @@ class Note(Facts, total=False):
 
 def load_trainer(script: Path) -> ModuleType:
     with users_code(f"{script} is not a working copy of a trainer"):
-        trainer = run_source(script.read_text(encoding="utf-8-sig"), script)
+        trainer = run_trainer(script).module
         fields(trainer.Args)
     return trainer
 
@@ -131,7 +131,7 @@ def plan(
     settings: Sequence[Setting], extra: list[str], root: Path
 ) -> tuple[list[PlannedRun], dict[Path, Sequence[float]]]:
     """-> (the runs, the paper's scores for the folders of those whose settings are the paper's)"""
-    given = {re.sub(r"^--(no.)?|=.*", "", word).replace("-", "_") for word in extra if word.startswith("--")}
+    given = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in extra if word.startswith("--")}
     swept = {name for setting in settings for name in setting.flags}
     reserved = (given | swept) & {"seed", "run_dir"}
     if clashing := reserved | (given & swept):

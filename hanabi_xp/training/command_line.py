@@ -17,6 +17,7 @@ import tyro
 from hanabi_xp.checkpoint import read_meta
 from hanabi_xp.errors import as_script, flag, require
 from hanabi_xp.game import standard_game
+from hanabi_xp.training.code import Code, bare
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.lineage import lineage_of
 from hanabi_xp.training.signals import say
@@ -77,14 +78,15 @@ def hand_over_an_ended_lineage(args_class: type[Flags], argv: Sequence[str]) -> 
     if not save.is_file():
         return
     saved = read_meta(save, "choose another --run-dir")
-    theirs = lineage_of(saved["source"])
-    ours = lineage_of(args_class.script.source)
+    theirs = lineage_of(Code.stored(saved))
+    ours = lineage_of(args_class.script.code)
     if theirs.has_ended and ours.trainer == theirs.trainer and not ours.has_ended:
         say(f"{save.parent} is of an earlier network. It goes on with the {ours.trainer}.py that it stores.")
         with tempfile.TemporaryDirectory() as folder:
             script = Path(folder, f"{args_class.script.name}.py")
-            script.write_text(saved["source"], encoding="utf-8")
-            runpy.run_path(str(script), run_name="__main__")  # It ends the process.
+            script.write_text(bare(saved["source"]), encoding="utf-8")  # The seal vouches for no comment.
+            runpy.run_path(str(script), run_name="__main__")
+        sys.exit(0)
 
 
 def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Args:
@@ -95,8 +97,8 @@ def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Ar
             return parse_flags(args_class, sys.argv[1:])
     words = [part for word in argv for part in for_tyro(word)]
     # The preset and --init-from change the other flags' defaults, so they are found first.
-    presets = re.findall(rf"(?:^| )--preset[ =]({'|'.join(args_class.presets)})\b", " ".join(words))
-    preset = presets[-1] if presets else args_class.preset
+    presets = re.findall(r"(?:^|\0)--preset[\0=]([^\0]*)", "\0".join(words))
+    preset = presets[-1] if presets and presets[-1] in args_class.presets else args_class.preset
     with_defaults: Callable[..., Args] = args_class
     args = tyro.cli(args_class, args=words, default=with_defaults(preset=preset))
     if args.init_from:

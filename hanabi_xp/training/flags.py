@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import jax
 
 from hanabi_xp import upgrade
+from hanabi_xp.training.code import Code
 
 # Every other flag is a setting: runs are seeds of one experiment if their settings are equal.
 NOT_SETTINGS = [
@@ -37,7 +38,7 @@ class Script:
     """A trainer's file, as it was when it was imported."""
 
     name: str
-    source: str
+    code: Code
     module: ModuleType
 
 
@@ -100,7 +101,7 @@ class Flags(metaclass=WithPresets):
         if Flags in cls.__bases__:
             module = sys.modules[cls.__module__]
             path = Path(str(module.__file__))
-            cls.script = Script(path.stem, path.read_text(encoding="utf-8"), module)
+            cls.script = Script(path.stem, Code.read(path), module)
         cls.traced = [*cls.traced, *scheduled]
         cls.not_settings = [*cls.not_settings, *not_settings]
         cls.presets = presets or cls.presets

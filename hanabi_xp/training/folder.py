@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hanabi_xp.checkpoint import Damaged, Meta, group_name, read_meta, write_safely
 from hanabi_xp.errors import UserError, require
+from hanabi_xp.training.code import Code
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.identity import Identity, Progress, changes, group_prefix, read_save
 from hanabi_xp.training.lineage import lineage_of
@@ -15,6 +16,7 @@ from hanabi_xp.training.signals import say
 from hanabi_xp.upgrade import ADDED_LATER
 
 ELSEWHERE = "choose another --run-dir"
+HISTORY = "init_from", "raised_at", "earlier_code"  # the settings that tell what has happened to a run
 
 
 class OtherCode(UserError):
@@ -35,6 +37,11 @@ def require_same_run(folder: Path, saved: Meta, run: Identity) -> None:
     require(not differ, f"{folder} holds a run with {differ}: use those flags, or {ELSEWHERE}")
 
 
+def edits(saved: Meta, run: Identity) -> list[str]:
+    """The files that have changed since the save. Releases of one lineage are the same code."""
+    return [] if lineage_of(Code.stored(saved)) == lineage_of(run.code) else run.code.edits_since(saved)
+
+
 def standing(folder: Path, args: Flags, run: Identity) -> Standing:
     """Changes nothing, and refuses a folder that is not this run's."""
     resume = policy = None
@@ -50,9 +57,9 @@ def standing(folder: Path, args: Flags, run: Identity) -> Standing:
                 raise
 
     latest = resume or policy
-    if latest and not args.resume_anyway and lineage_of(latest["source"]) != lineage_of(run.source):
+    if latest and not args.resume_anyway and (edited := edits(latest, run)):
         way_out = f"pass --resume-anyway to go on, or {ELSEWHERE} or --exp-name"
-        raise OtherCode(f"{run.script}.py was edited since {folder} was saved: {way_out}")
+        raise OtherCode(f"{' and '.join(edited)} was edited since {folder} was saved: {way_out}")
     if policy and policy["finished"] and policy["step"] == args.num_updates * args.batch_size:
         return Standing(finished=True, last_save=policy)
 
@@ -99,10 +106,14 @@ def take_up(folder: Path, args: Flags, run: Identity, saved: Meta | None) -> tup
 
     progress = Progress.of(saved)
     progress.finished = progress.step == args.num_updates * args.batch_size
-    settings = run.settings | {name: x for name, x in saved["settings"].items() if name in ("init_from", "raised_at")}
+    settings = run.settings | {name: x for name, x in saved["settings"].items() if name in HISTORY}
+    if edits(saved, run):  # Two codes train it, so it is a seed of neither.
+        earlier = f"{lineage_of(Code.stored(saved)).name[:6]}@{progress.step}"
+        settings["earlier_code"] = [*settings.get("earlier_code", []), earlier]
     if saved["args"]["total_timesteps"] < args.total_timesteps and not progress.finished:
         keep_policy(folder, progress.step)
         if args.anneal_lr or "final_ent_coef" in settings:  # Its schedule jumps, so it is no seed of one long run.
             settings["raised_at"] = [*settings.get("raised_at", []), progress.step]
     group = group_name(group_prefix(args), run.script, settings)
-    return replace(Identity.of(saved), source=run.source, args=run.args, settings=settings, group=group), progress
+    identity = replace(Identity.of(saved), args=run.args, settings=settings, group=group)
+    return replace(identity, source=run.source, helpers=run.helpers), progress

@@ -56,7 +56,8 @@ def greedy_return(
     carries = jax.tree.map(lambda x: jnp.stack([x] * env.num_agents), initial_carry(count))
     seating = pool.empty(count) if pool else None
     start = Match(state, state, jnp.zeros(count, int), carries, seating, jnp.ones(count, bool), jnp.zeros(count))
-    return jax.lax.while_loop(lambda match: match.alive.any(), step, start).score.mean()
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.while_loop(lambda match: match.alive.any(), step, start).score.mean()
 
 
 def fixed_decks(env: HanabiEnv, count: int) -> np.ndarray:

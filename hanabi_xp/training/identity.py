@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 from hanabi_xp.checkpoint import FORMAT, Meta, group_name, locate, read_meta, root_seed
 from hanabi_xp.errors import UserError, flag, require
 from hanabi_xp.game import GAME
+from hanabi_xp.training.code import Code
 from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.lineage import hash_of, lineage_of
+from hanabi_xp.training.lineage import lineage_of
 from hanabi_xp.upgrade import ADDED_LATER, completed
 
 # What --init-from must agree on.
@@ -36,9 +37,20 @@ class Identity(Part):
     source: str
     args: dict[str, Any]
     settings: dict[str, Any]  # equal for the seeds of one experiment
-    group: str  # that experiment's name
+    group: str  # that experiment's name, and its folder's
+    helpers: dict[str, str] | None = None  # None in an earlier release's save
     parent_seed: int | None = None  # with --init-from, as is the next
     root_seed: int | None = None  # of the ancestor that began from random weights
+
+    @property
+    def code(self) -> Code:
+        return Code(self.source, self.helpers or {})
+
+    @property
+    def group_of_code(self) -> str:
+        """For wandb, and for the runs that start from this one. Each edit of a trainer is another experiment."""
+        is_edited = self.helpers is not None and not lineage_of(self.code).trainer
+        return f"{self.group}_code{self.code.hash[:6]}" if is_edited else self.group
 
 
 def new_wandb_id() -> str:
@@ -67,7 +79,7 @@ def library_versions() -> dict[str, str]:
 def as_meta(identity: Identity, progress: Progress) -> dict[str, Any]:
     meta = {name: value for name, value in asdict(identity).items() if value is not None}
     meta |= dict(format=FORMAT, game={name: identity.args[name] for name in GAME}, versions=library_versions())
-    meta |= dict(source_hash=hash_of(identity.source), lineage=lineage_of(identity.source).name)
+    meta |= dict(source_hash=identity.code.hash, lineage=lineage_of(identity.code).name)
     return meta | asdict(progress)
 
 
@@ -99,13 +111,13 @@ def group_prefix(args: Flags) -> str:
 def read_parent(args: Flags) -> Parent:
     saved = read_save(parent_file(args), type(args), "choose another --init-from")
     flags = as_stored(args)
-    if lineage_of(saved["source"]).has_ended and saved["args"].keys() - flags.keys():
+    if lineage_of(Code.stored(saved)).has_ended and saved["args"].keys() - flags.keys():
         code = f"import hanabi_xp; hanabi_xp.save_source({str(parent_file(args))!r}, 'earlier.py')"
         way_out = f'To train it on, run earlier.py with --init-from, after: python -c "{code}"'
         raise UserError(f"--init-from {parent_file(args)} is of an earlier release's network.\n{way_out}")
     unfit = changes(saved["args"], flags, [name for name in SHAPE if name in flags])
     require(not unfit, f"--init-from {parent_file(args)} has {unfit}: use those flags")
-    return Parent(f"{saved['group']}@{saved['step']}", saved["args"]["seed"], root_seed(saved))
+    return Parent(f"{Identity.of(saved).group_of_code}@{saved['step']}", saved["args"]["seed"], root_seed(saved))
 
 
 def describe(args: Flags, parent: Parent | None = None) -> Identity:
@@ -120,4 +132,5 @@ def describe(args: Flags, parent: Parent | None = None) -> Identity:
     if args.init_from:
         settings["init_from"], *seeds = parent or read_parent(args)
     group = group_name(group_prefix(args), args.script.name, settings)
-    return Identity(args.script.name, args.script.source, flags, settings, group, *seeds)
+    source, helpers = args.script.code
+    return Identity(args.script.name, source, flags, settings, group, helpers, *seeds)

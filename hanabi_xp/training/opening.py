@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,29 +10,24 @@ import filelock
 import jax
 
 from hanabi_xp.checkpoint import Meta, locked
-from hanabi_xp.errors import UserError, as_script
+from hanabi_xp.errors import UserError, as_script, ending_plainly, is_from_users_code
 from hanabi_xp.training import machine, tensors, tracking
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.folder import ELSEWHERE, standing, take_up
-from hanabi_xp.training.identity import Identity
+from hanabi_xp.training.identity import Identity, Progress
 from hanabi_xp.training.origin import locate_run, parent_has_changed
-from hanabi_xp.training.run import Run
-from hanabi_xp.training.signals import say
+from hanabi_xp.training.run import Run, WasFinished
+from hanabi_xp.training.signals import own_handlers, say
 
 
-def resume_point(folder: Path, args: Flags, identity: Identity, init_wandb: tracking.InitWandb) -> Meta | None:
-    """The metadata of the save to resume from, if any. If the run is finished, say so and exit."""
-    finished, saved = standing(folder, args, identity)
-    if not finished:
-        return saved
+def say_finished(folder: Path, args: Flags, saved: Meta, init_wandb: tracking.InitWandb) -> None:
     if (folder / "resume.safetensors").exists():
         advice = "give it as --run-dir and raise --total-timesteps"
     else:
         advice = "give it as --init-from, since it has no resume.safetensors"
     print(f"{folder} is finished: nothing to do. To train on, {advice}.")
-    if saved and args.track:
+    if args.track:
         tracking.catch_up(init_wandb, args, folder, saved)
-    sys.exit(0)
 
 
 def require_ready(args: Flags, is_new: bool) -> None:
@@ -63,17 +57,18 @@ def explained(folder: Path, args: Flags) -> Iterator[None]:
             raise UserError(f"out of memory: {machine.how_to_shrink(args)}") from None
         raise
     except OSError as error:
+        if is_from_users_code(error):
+            raise
         way_out = "Any earlier save is intact: mend that and run again"
         raise UserError(f"cannot use --run-dir {folder} ({error}). {way_out}") from None
 
 
 @contextlib.contextmanager
 def open_run(args: Flags, init_wandb: tracking.InitWandb) -> Iterator[Run]:
-    """Check the run's folder, lock it, and with --track start wandb. The process exits at the end of the block.
+    """Check the run's folder, lock it, and with --track start wandb. A stop or a failure ends the process.
 
     Of the file that defines `args`, it calls make_env, init_state, legal_moves and make_policy.
     """
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the first update there is nothing to save.
     machine.allow_the_whole_gpu()
     machine.keep_compiled_programs()
     with as_script():
@@ -83,23 +78,28 @@ def open_run(args: Flags, init_wandb: tracking.InitWandb) -> Iterator[Run]:
             say(f"note: {args.init_from} has changed since {folder} began from it. {way_out}.", 2)
         if args.track:
             tracking.require_login()
-    with as_script(), explained(folder, args):
-        saved = resume_point(folder, args, identity, init_wandb)
-        require_ready(args, is_new=not saved)
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder / ".lock"):
-            saved = resume_point(folder, args, identity, init_wandb)  # Another process may have trained meanwhile.
-            identity, progress = take_up(folder, args, identity, saved)
-            resuming = f" Resuming from step {progress.step:,}." if progress.step else ""
-            say(f"Training in {folder} on {jax.devices()[0].device_kind}.{resuming}")
-            wandb = tracking.Tracker(
-                tracking.start(init_wandb, args, folder, identity, progress) if args.track else None
-            )
-            exit_code = 1
-            try:
-                run = Run(args, folder, identity, progress, wandb)
-                yield run
-                exit_code = run.report()
-            finally:
-                wandb.finish(exit_code)
-    sys.exit(exit_code)
+    with own_handlers(), ending_plainly(), explained(folder, args), contextlib.ExitStack() as stack:
+        finished, saved = standing(folder, args, identity)
+        if not finished:
+            require_ready(args, is_new=not saved)
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder / ".lock"))
+            finished, saved = standing(folder, args, identity)  # Another process may have trained meanwhile.
+        if finished and saved:
+            say_finished(folder, args, saved, init_wandb)
+            with contextlib.suppress(WasFinished):
+                yield Run(args, folder, Identity.of(saved), Progress.of(saved), tracking.Tracker(), was_finished=True)
+            return
+        identity, progress = take_up(folder, args, identity, saved)
+        resuming = f" Resuming from step {progress.step:,}." if progress.step else ""
+        say(f"Training in {folder} on {jax.devices()[0].device_kind}.{resuming}")
+        wandb = tracking.Tracker(tracking.start(init_wandb, args, folder, identity, progress) if args.track else None)
+        exit_code = 1
+        try:
+            run = Run(args, folder, identity, progress, wandb)
+            yield run
+            exit_code = run.report()
+        finally:
+            wandb.finish(exit_code)
+    if exit_code or run.stop.signal:  # Even one that came in the last update: a loop over seeds must not go on.
+        sys.exit(128 + run.stop.signal)

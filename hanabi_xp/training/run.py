@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,20 +24,25 @@ from hanabi_xp.training.signals import StopRequest, say
 State = Any  # a trainer's TrainState: a NamedTuple with `params` and `games`
 
 
+class WasFinished(BaseException):
+    """Leaves the block of `open_run`, before it compiles an update that no one needs."""
+
+
+@dataclass(eq=False)
 class Run:
     """Call `restore` once. Then, for each of `updates()`, call `write` and `save_if_due`."""
 
-    def __init__(
-        self, args: Flags, folder: Path, identity: Identity, progress: Progress, wandb: tracking.Tracker
-    ) -> None:
-        self.args = args
-        self.folder = folder
-        self.identity = identity
-        self.progress = progress
-        self.wandb = wandb
+    args: Flags
+    folder: Path
+    identity: Identity
+    progress: Progress
+    wandb: tracking.Tracker
+    was_finished: bool = False
+
+    def __post_init__(self) -> None:
         self.latest: dict[str, float] = {}  # the last value that was written of each metric
         self.stop = StopRequest()
-        self.first_step = self.saved_step = progress.step
+        self.first_step = self.saved_step = self.progress.step
         self.began_at = self.saved_at = self.printed_at = -math.inf
 
     @property
@@ -52,14 +57,18 @@ class Run:
 
     def restore(self, env: HanabiEnv, state: State) -> State:
         """The state to go on from: the last save's, or else `state`, with the weights of any --init-from."""
+        if self.was_finished:
+            raise WasFinished
         self.prepare_probe(env)
         if self.step:
-            state = tensors.load(self.folder / "resume.safetensors", state, self.args.script.name, self.way_back())
-            self.keep_if_raised(state)
+            resume = self.folder / "resume.safetensors"
+            state = tensors.load(resume, state, self.args.script.name, self.way_back())
+            played = state._replace(params=tensors.played_weights(resume, state.params))
+            self.keep_if_raised(played)
+            if self.progress.finished:  # No update is left, so it was the policy's file that was lost.
+                self.save_policy("policy", played)
         elif self.args.init_from:
             state = state._replace(params=tensors.inherited(self.args, state.params))
-        if self.progress.finished:  # No update is left, so it was the policy's file that was lost.
-            self.save_policy("policy", state)
         return state
 
     def updates(self) -> Iterator[int]:
@@ -96,19 +105,22 @@ class Run:
             self.printed_at = time.monotonic()
         return due
 
-    def save_if_due(self, state: State) -> None:
+    def save_if_due(self, state: State, policy: Any = None) -> None:
+        """`policy` is the weights to play with, such as an average. By default they are `state.params`."""
         args = self.args
+        played = state if policy is None else state._replace(params=policy)
         number = self.step // args.batch_size
         if number * args.num_snapshots % args.num_updates < args.num_snapshots:
-            self.save_policy(f"snapshots/{self.step}", state)
+            self.save_policy(f"snapshots/{self.step}", played)
         if self.stop.signal or self.progress.finished or time.monotonic() - self.saved_at >= 60 * args.save_minutes:
             if self.wandb.is_working:
                 self.progress.wandb_step = self.step
             with open(self.folder / "metrics.jsonl", "ab") as log:
                 os.fsync(log.fileno())
                 self.progress.log_bytes = log.tell()
-            tensors.save(self.folder / "resume.safetensors", state, as_meta(self.identity, self.progress))
-            self.save_policy("policy", state)  # This marks a run as finished, so it comes last.
+            everything = tensors.flatten(state) | tensors.flatten({tensors.PLAYED: policy})
+            tensors.save(self.folder / "resume.safetensors", everything, as_meta(self.identity, self.progress))
+            self.save_policy("policy", played)  # This marks a run as finished, so it comes last.
             self.saved_at = time.monotonic()
             self.saved_step = self.step
 

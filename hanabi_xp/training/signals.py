@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+from collections.abc import Iterator
 
 NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"
 SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]  # Windows has only the first two.
@@ -15,6 +16,18 @@ def say(text: str, stream: int = 1) -> None:
         _, writable, _ = select.select([], [stream], [], 1)
         if writable:
             os.write(stream, os.fsencode(text + "\n"))
+
+
+@contextlib.contextmanager
+def own_handlers() -> Iterator[None]:
+    """Ctrl-C quits at once until the first update, as there is nothing to save. The caller's handlers come back."""
+    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in SIGNALS}
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class StopRequest:

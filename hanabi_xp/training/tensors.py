@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
+from flax.traverse_util import unflatten_dict
 from jax import Array
 
 from hanabi_xp.checkpoint import write_safely
@@ -17,6 +18,7 @@ from hanabi_xp.errors import UserError
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.identity import parent_file
 
+PLAYED = "as_played"  # in a resume file: the policy's weights, if they are not those that train
 UNOPTIMISED = {"xla_backend_optimization_level": 0}  # A probe is so small that only its compiling takes time.
 
 
@@ -32,12 +34,19 @@ def save(path: Path, tree: object, meta: Mapping[str, Any]) -> None:
 
 def load(path: Path, like: Any, script: str, way_out: str) -> Any:
     """A pytree with the structure and the shapes of `like`."""
-    saved = {name: x for name, x in safetensors.numpy.load_file(path).items() if not name.startswith("probe/")}
+    stored = safetensors.numpy.load_file(path)
+    saved = {name: x for name, x in stored.items() if not name.startswith(("probe/", f"{PLAYED}/"))}
     wanted = flatten(like)
     differ = {(name, x.shape) for name, x in saved.items()} ^ {(name, x.shape) for name, x in wanted.items()}
     if differ:
         raise UserError(f"{path} does not fit {script}.py, at {min(differ)}: {way_out}")
     return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(saved[name]) for name in wanted])
+
+
+def played_weights(resume: Path, like: Any) -> Any:
+    """Those of the policy that was saved with a resume file, in which `like` is the weights that train."""
+    stored = {name: x for name, x in safetensors.numpy.load_file(resume).items() if name.startswith(f"{PLAYED}/")}
+    return unflatten_dict(stored, sep="/").get(PLAYED, like)
 
 
 def inherited(args: Flags, like: Any) -> Any:

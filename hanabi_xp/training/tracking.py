@@ -39,10 +39,10 @@ def start(init_wandb: InitWandb, args: Flags, folder: Path, identity: Identity, 
     folder = folder.resolve()  # wandb's process may have begun in another working folder.
     for run_id in (progress.wandb_id, new_wandb_id()):  # The id of a run that was deleted on the site is refused.
         try:
-            run = init_wandb(args, folder, identity.group, run_id)
+            run = init_wandb(args, folder, identity.group_of_code, run_id)
+            run.config.update(dict(source_hash=identity.code.hash), allow_val_change=True)
             code = Path(run.dir, "code")
-            code.mkdir(exist_ok=True)
-            (code / f"{identity.script}.py").write_text(identity.source, encoding="utf-8")
+            identity.code.write(code / f"{identity.script}.py")
             run.log_code(str(code), exclude_fn=lambda *_: False)
             sent = progress.wandb_step if run.id == progress.wandb_id else 0
             if sent < progress.step:
