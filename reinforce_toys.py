@@ -22,7 +22,6 @@ from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hanabi_xp.checkpoint import write_safely
 from hanabi_xp.errors import as_script, because, flag, require, require_writable
 from hanabi_xp.payoffs import read_payoffs
 from hanabi_xp.report import files
@@ -432,10 +431,10 @@ def run(args: Args) -> None:
     print(text)
     rows = [row for result in methods[method] for row in result.rows]
     recipes = {result.name: (recipe(result) or {}).get("ent_coef") for result in methods[method]}
-    files.write(args.out, {"table.md": text, **{f"{name}.png": figure for name, figure in figures.items()}})
-    results = dict(format=1, args=asdict(args), recipe=recipes, rows=rows)
-    write_safely(args.out / "results.json", f"{json.dumps(results, default=str)}\n".encode())
-    print(f"In {args.out}: results.json, table.md, {', '.join(f'{name}.png' for name in figures)}")
+    results = dict(format=1, args=json.loads(json.dumps(asdict(args), default=str)), recipe=recipes, rows=rows)
+    drawn = {f"{name}.png": figure for name, figure in figures.items()}
+    files.write(args.out, {"table.md": text, **drawn}, results={"results.json": results})
+    print(f"In {args.out}: results.json, table.md, {', '.join(drawn)}")
     if args.track:
         track(args, rows, list(figures))
 

@@ -39,6 +39,8 @@ class Args(PlayFlags):
     """a flag in which the seeds of one group may differ, or `source` for their code"""
     against: tuple[Path, ...] = ()
     """partners, such as policies/cards/pool: the PATHs meet only these, and each group gets one number"""
+    baseline: str | None = None
+    """a group, by its name, its row or words such as ent-coef=0.05: also give how each other group differs from it"""
 
 
 @as_script("The same command goes on from the seatings played so far.")

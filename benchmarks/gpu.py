@@ -96,7 +96,7 @@ def time_piece(piece: str, out: Path, rehearse: bool) -> None:
 
 def train(folder: Path, seconds: float, rehearse: bool) -> None:
     require(seconds > 0, "no time is left to train: run the same command again")
-    command = [sys.executable, ROOT / "ippo_lstm.py", "--run-dir", folder]
+    command = [sys.executable, str(ROOT / "ippo_lstm.py"), "--run-dir", str(folder)]
     with subprocess.Popen(command + SMALL if rehearse else command) as trainer:
         try:
             require(trainer.wait(seconds) == 0, "ippo_lstm.py failed")

@@ -38,7 +38,7 @@ platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"  dnn_vers
 
 @cache
 def card() -> jax.sharding.Sharding:
-    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # It asks for cuDNN and the rest, which compiling does not need.
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # It asks for cuDNN, which compiling does not need.
     jax.devices()
     try:
         (device,) = topologies.get_topology_desc("h100", "cuda", target_config=CARD, topology="1x1x1").devices

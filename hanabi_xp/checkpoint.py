@@ -5,7 +5,7 @@ import errno
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -113,27 +113,37 @@ def locked(path: Path, timeout: float = 0) -> Iterator[None]:
         yield
 
 
-def write_together(files: Mapping[Path, bytes]) -> None:
-    """A reader, or a crash, sees each old file or its new one. None is replaced before all are on the disk."""
-    drafts = {path: path.with_name(f".{path.name}.tmp") for path in files}
+@contextlib.contextmanager
+def replacing(mode: int = 0o666) -> Iterator[Callable[[Path, bytes], None]]:
+    """-> draft(path, contents). No file is replaced before the block has ended with all drafts on the disk."""
+    drafts: dict[Path, Path] = {}
+
+    def draft(path: Path, contents: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drafts[path] = path.with_name(f".{path.name}.tmp")
+        with open(drafts[path], "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+
     try:
-        for path, draft in drafts.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(draft, "wb") as file:
-                file.write(files[path])
-                file.flush()
-                os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            os.replace(draft, path)
-    except OSError:
-        for draft in filter(Path.is_file, drafts.values()):
-            draft.unlink()
-        raise
+        yield draft
+        for path, written in drafts.items():
+            os.replace(written, path)
+    finally:
+        for written in filter(Path.is_file, drafts.values()):
+            written.unlink()
 
 
-def write_safely(path: Path, contents: bytes) -> None:
-    write_together({path: contents})
+def write_safely(path: Path, contents: bytes, mode: int = 0o666) -> None:
+    """A reader, or a crash, sees the old file or the new one."""
+    with replacing(mode) as draft:
+        draft(path, contents)
+
+
+def as_json(value: object) -> str:
+    return f"{json.dumps(value, indent=1)}\n"
 
 
 def write_json(path: Path, value: object) -> None:
-    write_safely(path, f"{json.dumps(value, indent=1)}\n".encode())
+    write_safely(path, as_json(value).encode())

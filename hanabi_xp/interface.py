@@ -21,7 +21,7 @@ from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.policy import Entry, Tree, common_game, find_entries
 from hanabi_xp.game import ENGINES, HanabiEnv, make_env
 from hanabi_xp.report import output
-from hanabi_xp.report.arrange import arranged
+from hanabi_xp.report.arrange import arranged, check_baseline
 from hanabi_xp.report.figures import FIGURES, Look, draw, draw_against
 from hanabi_xp.training.code import Code
 from hanabi_xp.training.tracking import require_login
@@ -53,6 +53,11 @@ class Results:
         return self.data.get("against", [])
 
     @property
+    def differences(self) -> list[schema.Differences]:
+        """Empty unless there is a `baseline`."""
+        return self.data.get("differences", [])
+
+    @property
     def matrix(self) -> np.ndarray:
         """Mean scores, [first seat, second seat], in the order of `policies`. NaN where a pair did not meet."""
         if (players := self.data["game"]["num_players"]) != 2:
@@ -64,13 +69,19 @@ class Results:
 
     @users_files()
     def arrange(
-        self, order: Iterable[str | int] = (), rename: Mapping[str, str] | None = None, *, math: bool = False
+        self,
+        order: Iterable[str | int] = (),
+        rename: Mapping[str, str] | None = None,
+        *,
+        math: bool = False,
+        baseline: str | int | None = None,
     ) -> Results:
-        """A copy with its groups reordered and renamed, as by xp_plot's --order, --rename and --math."""
+        """A copy with its groups as xp_plot's --order, --rename, --math and --baseline would have them."""
         if not isinstance(rename, Mapping | None):
             raise UserError(f"rename must be a dict from old names to new ones, not {rename!r}")
         names = [(str(old), str(new)) for old, new in (rename or {}).items()]
-        (data,) = arranged([self.data], [str(group) for group in _listed(order)], names, math)
+        first = [str(group) for group in _listed(order)]
+        (data,) = arranged([self.data], first, names, math, None if baseline is None else str(baseline))
         return Results(data)
 
     @users_files()
@@ -143,6 +154,7 @@ def cross_play(
     max_seatings: int | None = None,
     ignore_setting: str | Iterable[str] = (),
     against: PathLike | Iterable[PathLike] = (),
+    baseline: str | int | None = None,
 ) -> Results:
     """Play checkpoints, folders of runs and partner files together. The keywords are xp_eval's flags.
 
@@ -167,11 +179,14 @@ def cross_play(
         require(folder, "track=True needs `out`, a folder for the figures that it sends")
         require_login()
 
-    lineup = Lineup.find(args, snapshots, max_seatings, map(str, _listed(ignore_setting)))  # policies, game and groups
-    lineup.add_partners(_paths(against))
+    lineup = Lineup.find(args, snapshots, max_seatings, map(str, _listed(ignore_setting)), _paths(against))
+    if baseline is not None:
+        check_baseline(lineup.groups, lineup.described, str(baseline))
     seatings = lineup.seat(within_groups, mixed, max_mixed)
     played = lineup.play(seatings, folder)
     results = lineup.summarise(played)
+    if baseline is not None:
+        (results,) = arranged([results], baseline=str(baseline))
     if folder:
         output.save(results, folder)
         if track:

@@ -1,13 +1,17 @@
 """All that exists for the files which earlier releases stored. Those include the sources inside checkpoints."""
 
+import contextlib
 import copy
+import hashlib
 import importlib
+import json
 import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from hanabi_xp.checkpoint import Meta, group_name
+from hanabi_xp.errors import require
 from hanabi_xp.game import perfect_score
 
 # Stored sources
@@ -59,6 +63,8 @@ def completed(meta: Meta) -> Meta:
 
 def completed_results(results: Any, fewest_seeds: int) -> Any:
     """To be shown. Earlier releases gave intervals from too few seeds, and their labels said less."""
+    if any("worst" not in row for row in results.get("against", [])):
+        results = results | {"against": [completed_against(results, row) for row in results["against"]]}
     if all("independent_seeds" in group for group in results["groups"]):
         return results
     results = copy.deepcopy(results)
@@ -83,18 +89,39 @@ def completed_results(results: Any, fewest_seeds: int) -> Any:
     return results
 
 
-def is_unmarked_output(path: Path) -> bool:
-    """Whether a file that bears no mark of ours is a figure or a table from before we marked them."""
-    start = path.read_bytes()[:300]
-    results = [text for text in map(Path.read_bytes, path.parent.glob("*.json")) if b'"format": 1' in text[:20]]
-    beside_old_results = any(b'"independent_seeds"' not in text for text in results)
-    if path.suffix == ".png":
-        has_our_resolution = b"pHYs" + round(130 / 0.0254).to_bytes(4) in start
-        return b"Matplotlib" in start and (has_our_resolution or any(b'"recipe"' in text for text in results))
-    heads = rb"\| (Entropy)? \| |\\begin\{tabular\}\{l+\}\n(Entropy)? & .*\n\\hline\n|(name|ent_coef),\w+,|### |A is "
-    return bool(re.match(heads, start)) and (beside_old_results or path.stem == "summary")
+def completed_against(results: Any, row: Any) -> Any:
+    """0ebf083 gave a few seeds an interval over the deals alone."""
+    means = []
+    for member in row["policies"]:
+        met = [one["mean"] for one in results["seatings"] if member in one["seats"] and len(set(one["seats"])) > 1]
+        means.append(sum(met) / len(met))
+    holds = len(means) == 1 or row["ci95_over"] != "deals"
+    return row | dict(worst=min(means), best=max(means)) | ({} if holds else dict(ci95=None, ci95_over=None))
 
 
-def is_unhashed_export(transcript: Path) -> bool:
-    """For a game that games.json lists with no hash. `play` may have used its name since, and calls a person "you"."""
-    return transcript.exists() and b": you\n" not in transcript.read_bytes()
+def people_of(file: Path, game: Any) -> list[int]:
+    """The seats that people held, in a game of `play` from before its file said so. Empty for any other game."""
+    if "times" not in game or not str(game.get("players", [""])[0]).startswith("seat 0: "):
+        return [seat for seat, name in enumerate(game.get("players", [])) if name == f"seat {seat}: you"]
+    record = file.parent / "study" / re.sub(r"^(game_\d+).*", r"\1.json", file.name)
+    require(
+        record.is_file(), f"{file} is of a study, and only {record} says which seat was the person's: copy that too"
+    )
+    return [json.loads(record.read_bytes())["seat"]]
+
+
+def is_marked_figure(path: Path) -> bool:
+    """0ebf083 listed no figure with its hash, and put this in its metadata."""
+    return path.suffix in (".png", ".pdf") and path.is_file() and b"Drawn by hanabi-xp" in path.read_bytes()
+
+
+def listed_games(folder: Path) -> set[str]:
+    """The unchanged files of an export of 0ebf083, which listed one hash for each game in games.json."""
+    found = set()
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        for game in json.loads((folder / "games.json").read_bytes())["games"]:
+            stem, listed = Path(game["file"]).stem, game["sha256"]
+            names = [x for x in (f"{stem}.txt", f"{stem}.json", f"for_hanab_live/{stem}.json") if (folder / x).exists()]
+            if hashlib.sha256(b"".join((folder / name).read_bytes() for name in names)).hexdigest() == listed:
+                found.update(names)
+    return found

@@ -16,7 +16,7 @@ import pytest
 import hanabi_xp
 import reinforce_toys
 import xp_eval
-from hanabi_xp.evaluation.source import imported_names
+from hanabi_xp.training.code import imported_names
 from tests.helpers import BOT, DATA, ROOT, assert_refusal, contents, read
 
 MINI = ROOT / "policies" / "ff_ent0.1"
@@ -151,7 +151,7 @@ def test_imports_run_one_way_and_in_no_circle():
     scripts = {path.stem for path in ROOT.glob("*.py")}
     imports = {}
     for name, path in MODULES.items():
-        imported = set(imported_names(path.read_bytes()))
+        imported = set(imported_names(path.read_text()))
         imports[name] = imported & MODULES.keys()
         assert not imported & scripts, name
         for other in imports[name]:

@@ -1,8 +1,9 @@
-"""What users stored with each release, commits 585ea19, 765735f and 9f2e8a7, still works."""
+"""What users stored with each release, commits 585ea19, 765735f, 9f2e8a7 and 0ebf083, still works."""
 
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 
 import hanabi_xp
 import xp_eval
+import xp_inspect
 import xp_sweep
 from hanabi_xp.sweep import local
 from hanabi_xp.sweep.experiments import Setting
@@ -24,6 +26,7 @@ from tests.helpers import (
     BOT,
     CARDS_TINY,
     DATA,
+    ROOT,
     TINY,
     TRAINERS,
     assert_refusal,
@@ -37,11 +40,15 @@ from tests.helpers import (
 FIRST = DATA / "format1"
 SECOND = DATA / "765735f"
 THIRD = DATA / "9f2e8a7"
+FOURTH = DATA / "0ebf083"
 BELIEF = DATA / "belief"  # the first runs of the card network that has one
 COMMAND = [*TINY, "--total-timesteps", 10 * BATCH]  # of the stored runs; the half-finished ones stopped at update 5
 LAPTOP = ["--preset", "laptop", *COMMAND, "--bomb-warmup", 8 * BATCH, "--muon", 3, "--final-ent-coef", 0.1]
 CHILD = [*LAPTOP, "--init-from", "parent.safetensors", "--exp-name", "child"]
 CARDS = [*CARDS_TINY, "--total-timesteps", 10 * BATCH, "--bomb-warmup", 8 * BATCH]
+# CHANGELOG.md's flags for a run of the LSTM's earlier laptop preset.
+(EARLIER_LAPTOP,) = re.findall(r"`(--num-minibatches 2 .*?)`", (ROOT / "CHANGELOG.md").read_text())
+LAPTOPS = dict(ippo_lstm=[*EARLIER_LAPTOP.split(), *LAPTOP], mappo_pp_lstm=LAPTOP)
 
 
 @pytest.fixture
@@ -79,9 +86,10 @@ def assert_same_weights(folder, other):
         *((FIRST, script, script, COMMAND) for script in TRAINERS),
         (SECOND, "ippo_ff", "ippo_ff", LAPTOP),
         (SECOND, "ippo_ff", "child", CHILD),
-        *(pytest.param(SECOND, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
+        *(pytest.param(SECOND, script, script, LAPTOPS[script], marks=pytest.mark.slow) for script in TRAINERS[1:]),
         (THIRD, "ippo_ff", "ippo_ff", LAPTOP),
-        *(pytest.param(THIRD, script, script, LAPTOP, marks=pytest.mark.slow) for script in TRAINERS[1:]),
+        (THIRD, "ippo_lstm", "ippo_lstm", LAPTOPS["ippo_lstm"]),
+        pytest.param(THIRD, "mappo_pp_lstm", "mappo_pp_lstm", LAPTOP, marks=pytest.mark.slow),
         (BELIEF, "ppo_cards", "ppo_cards", CARDS),
     ],
 )
@@ -188,14 +196,23 @@ def test_stored_results_open_whole_and_show_no_interval_from_four_seeds(stored):
     assert "95%" not in repr(results) and f"{together.min():.2f} to {together.max():.2f}" in repr(results)
 
 
-def test_stored_tables_figures_and_games_are_replaced_by_the_same_commands(stored, evaluate, inspect, tmp_path):
+def test_files_that_an_early_release_did_not_list_are_read_and_count_as_the_users(stored, evaluate, inspect, tmp_path):
     root = stored("results", THIRD)
-    assert evaluate(BOT, out=root / "results")["groups"]
-    assert not Path("entropy.png").exists() and not list(Path().glob("table2*"))
-    shutil.move(root / "games", tmp_path / "out")
-    assert inspect("agreement", BOT, "--games", tmp_path / "out")["games"] == 1
-    first = (tmp_path / "out" / "game_000.json").read_text()
-    assert len(inspect("export", BOT)["games"]) == 50 and (tmp_path / "out" / "game_000.json").read_text() == first
+    before = contents(root)
+    assert hanabi_xp.load_results(root / "results").groups
+    assert_refusal(evaluate(BOT, out=root / "results"), "matrix.png", "--out")
+    assert inspect("agreement", BOT, "--games", root / "games")["games"] == 1
+    assert_refusal(inspect("export", BOT, "--out", root / "games"), "game_000")
+    assert contents(root) == before
+
+
+def test_the_last_releases_tables_figures_and_games_are_replaced_by_the_same_commands(stored, run, evaluate):
+    root = stored("results", FOURTH)
+    (row,) = hanabi_xp.load_results(".").arrange().against
+    assert row["ci95"] is None and row["worst"] < row["mean"] < row["best"]
+    assert evaluate(BOT, out=root / "results")["groups"] and not list(Path().glob("against*"))
+    assert run(xp_inspect, "export", BOT, "--num-games", 1, "--batch-size", 50, "--out", root / "games") == 0
+    assert [path.name for path in (root / "games").rglob("game_*.json")] == ["game_000.json"] * 2
 
 
 def test_a_stopped_run_of_the_first_card_network_goes_on_with_its_stored_source(run, stored, capfd):

@@ -31,6 +31,15 @@ def judge(logits: Array, legal: Array, action: Array, counted: Array) -> Array:
     return jnp.stack([chance, -log_prob, jnp.isnan(logits).any(-1)]).sum(-1, where=counted)
 
 
+def is_scored(env: HanabiEnv, game: Game, turn: int) -> bool:
+    """Where people played with agents, only the people's moves are."""
+    return turn < len(game.actions) and (not game.people or turn % env.num_agents in game.people)
+
+
+def count_moves(env: HanabiEnv, games: Sequence[Game]) -> int:
+    return sum(is_scored(env, game, turn) for game in games for turn in range(len(game.actions)))
+
+
 def measure(
     env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], batch_size: int | None
 ) -> list[Prediction]:
@@ -40,11 +49,13 @@ def measure(
         some = games[numbers[0] : numbers[-1] + 1]
         for turn, table, action, _, answers in follow(env, policies, some, len(numbers)):
             answers.append(jnp.zeros(table.legal[0].shape, np.float32))
-            sums = np.array([judge(logits, table.legal[0], action, table.alive) for logits in answers])
+            counted = np.zeros(len(numbers), bool)
+            counted[: len(some)] = [is_scored(env, game, turn) for game in some]
+            sums = np.array([judge(logits, table.legal[0], action, counted) for logits in answers])
             for policy, nans in zip(policies, sums[:, 2], strict=False):
                 require_numbers(nans, policy, turn)
             totals = totals + sums[:, :2]
-    means = (totals / sum(len(game.actions) for game in games)).tolist()
+    means = (totals / count_moves(env, games)).tolist()
     found = []
     for hits, nats in means:
         own, shared = (nats, nats / env.num_agents) if math.isfinite(nats) else (None, None)

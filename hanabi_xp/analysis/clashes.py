@@ -1,12 +1,12 @@
 """Where two policies part: what each kind of hint meant to its giver, and what the partner did with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict
 
 from hanabi_xp.games.hints import Reply
 
-RARE = 0.05  # A misreading that happens less often than this in a game is left out of the text.
+RARE = 0.02  # A misreading that happens less often than this in a game is left out.
 
 
 class Commonest(TypedDict):
@@ -20,9 +20,16 @@ class Example(TypedDict):
     turn: int  # of the hint, from 1
 
 
-class Misreading(NamedTuple):
-    lines: list[str]
-    example: Example
+class Misreading(TypedDict):
+    """One giver's hints that meant one move, and got one other. Counts are for each game."""
+
+    giver: int
+    hints: list[str]
+    meant: str
+    done: str
+    times: float
+    lives_lost: float
+    example: Example  # one that cost a life, if any did
 
 
 def game_name(example: Example) -> str:
@@ -41,7 +48,6 @@ class Hint(TypedDict):
     lives_lost: float  # to those misreadings
     fatal: list[str] | None  # what was meant and what was done, most often, when a life was lost
     clash: list[str] | None  # the same, over all misreadings
-    example: Example | None  # of `clash`; one that cost a life, if any did
 
 
 def commonest(moves: Sequence[list[str]]) -> Commonest:
@@ -51,22 +57,18 @@ def commonest(moves: Sequence[list[str]]) -> Commonest:
 
 
 def commonest_clash(some: Sequence[Reply]) -> list[str] | None:
-    pairs = Counter((meant, done) for reply in some for meant in reply.meant for done in reply.done)
+    pairs = Counter(reply.clash for reply in some)
     return list(pairs.most_common(1)[0][0]) if pairs else None
 
 
-def tally(found: Iterable[tuple[Reply, Example]], games: int) -> list[Hint]:
+def tally(replies: Iterable[Reply], games: int) -> list[Hint]:
     """The costliest first."""
     kinds = defaultdict(list)
     hints = []
-    for reply, example in found:
-        kinds[reply.giver, reply.hint].append((reply, example))
-    for (giver, hint), cases in kinds.items():
-        some = [reply for reply, _ in cases]
+    for reply in replies:
+        kinds[reply.giver, reply.hint].append(reply)
+    for (giver, hint), some in kinds.items():
         fatal = [reply for reply in some if reply.differs and reply.misplay]
-        clash = commonest_clash([reply for reply in some if reply.differs])
-        fitting = [case for case in cases if clash and clash[0] in case[0].meant and clash[1] in case[0].done]
-        fitting.sort(key=lambda case: (not case[0].differs, not case[0].misplay))
         hints.append(
             Hint(
                 giver=giver,
@@ -77,8 +79,7 @@ def tally(found: Iterable[tuple[Reply, Example]], games: int) -> list[Hint]:
                 misread=sum(reply.differs for reply in some) / len(some),
                 lives_lost=len(fatal) / games,
                 fatal=commonest_clash(fatal),
-                clash=clash,
-                example=fitting[0][1] if fitting else None,
+                clash=commonest_clash([reply for reply in some if reply.differs]),
             )
         )
     return sorted(hints, key=lambda hint: (-hint["lives_lost"], -hint["given"]))
@@ -88,32 +89,35 @@ def either(words: Sequence[str]) -> str:
     return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} or {words[-1]}"
 
 
-def misreadings(hints: Sequence[Hint], letters: dict[int, str]) -> list[Misreading]:
-    """The costliest first. Hints of one giver that are misread in the same way are told together."""
-    alike: dict[tuple[int, str, str], list[Hint]] = defaultdict(list)
-    for hint in hints:
-        if clash := hint["clash"]:
-            meant, done = clash
-            alike[hint["giver"], meant, done].append(hint)
+def misreadings(found: Iterable[tuple[Reply, Example]], games: int) -> list[Misreading]:
+    """The costliest first."""
+    alike = defaultdict(list)
+    for reply, example in found:
+        if reply.differs:
+            alike[reply.giver, *reply.clash].append((reply, example))
+    every = [
+        Misreading(
+            giver=giver,
+            hints=sorted({reply.hint for reply, _ in cases}),
+            meant=meant,
+            done=done,
+            times=len(cases) / games,
+            lives_lost=sum(reply.misplay for reply, _ in cases) / games,
+            example=max(cases, key=lambda case: case[0].misplay)[1],
+        )
+        for (giver, meant, done), cases in alike.items()
+        if len(cases) / games >= RARE
+    ]
+    return sorted(every, key=lambda one: (-one["lives_lost"], -one["times"]))
 
-    def cost(key: tuple) -> tuple[float, float]:
-        """(lives lost, misreadings) in a game"""
-        return sum(x["lives_lost"] for x in alike[key]), sum(x["given"] * x["misread"] for x in alike[key])
 
-    found = []
-    for key in sorted((key for key in alike if cost(key)[1] >= RARE), key=cost, reverse=True):
-        index, meant, done = key
-        giver = letters[index]
-        (partner,) = set(letters.values()) - {giver}
-        lives, count = cost(key)
-        given = sum(hint["given"] for hint in alike[key])
-        names = either(sorted(hint["hint"] for hint in alike[key]))
-        example = next(hint["example"] for hint in alike[key] if hint["example"])
-        lines = [
-            f"{giver} hints {names}, {given:.2f} times a game, and {partner} misreads {count / given:.0%} of them.",
-            f"In the commonest misreading, {giver} means '{meant}' and {partner} answers '{done}'.",
-            f"Misreading these hints costs {lives:.2f} lives a game.",
-            f"An example is game {game_name(example)}, turn {example['turn']}.",
-        ]
-        found.append(Misreading(lines, example))
-    return found
+def in_lines(misreading: Misreading, names: Mapping[int, str]) -> list[str]:
+    """What it is, what it costs, and where to see it. `names` has the pair's two."""
+    giver = names[misreading["giver"]]
+    (partner,) = (name for index, name in names.items() if index != misreading["giver"])
+    meant, done, example = misreading["meant"], misreading["done"], misreading["example"]
+    return [
+        f"{giver} hints {either(misreading['hints'])}, and means '{meant}'. {partner} answers '{done}'.",
+        f"That happens {misreading['times']:.2f} times a game, and costs {misreading['lives_lost']:.2f} lives a game.",
+        f"An example is game {game_name(example)}, turn {example['turn']}.",
+    ]

@@ -12,13 +12,13 @@ from hanabi_xp.analysis import compare as pairwise
 from hanabi_xp.analysis import conventions as replies
 from hanabi_xp.analysis import symmetry as meter
 from hanabi_xp.analysis.flags import Agreement, Compare, Conventions, Symmetry
-from hanabi_xp.checkpoint import FORMAT, write_json
+from hanabi_xp.checkpoint import FORMAT
 from hanabi_xp.errors import UserError, as_script, note, require, require_writable
 from hanabi_xp.evaluation.flags import PlayFlags, check
 from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.games import recorded
 from hanabi_xp.games.commands import Export, Play, export, play
-from hanabi_xp.games.record import Game
+from hanabi_xp.games.record import Game, final_board
 from hanabi_xp.report import files
 from hanabi_xp.report.formats import Row
 from hanabi_xp.report.style import styled
@@ -34,8 +34,8 @@ def find(args: PlayFlags, name: str, *others: str) -> Lineup:
 
 def save(lineup: Lineup, name: str, found: Row, others: Mapping[str, str | Figure]) -> None:
     args = lineup.args
-    files.write(args.out, others, stale=[f"{name}.png"])
-    write_json(args.out / f"{name}.json", dict(format=FORMAT, **args.rules._asdict(), game=lineup.game) | found)
+    results = dict(format=FORMAT, **args.rules._asdict(), game=lineup.game) | found
+    files.write(args.out, others, [f"{name}.png"], {f"{name}.json": results})
     print(f"In {args.out}: {', '.join([f'{name}.json', *others])}")
 
 
@@ -61,26 +61,35 @@ def agreement(args: Agreement) -> None:
     records = recorded.read(args.games, skipped)
     if records and not args.num_players and not any(entry.meta for entry in lineup.entries):
         lineup.game = records[0].game  # Partner files play whatever was recorded.
-    games: list[Game] = []
+    distinct: dict[object, Game] = {}
+    copies = 0
     for record in records:
-        if len(games) < args.num_games:
+        if len(distinct) < args.num_games:
             with recorded.skipping(skipped):
-                games.append(recorded.checked(lineup.env, lineup.game, record))
+                game = recorded.checked(lineup.env, lineup.game, record)
+                copies += distinct.setdefault((*game.deck, *game.actions), game) is not game
+    games = list(distinct.values())
+    unfinished = sum(not final_board(lineup.env, game).over for game in games)
+    if copies:
+        note(f"{copies:,} games are copies of others, and count once")
     reasons = dict(skipped.most_common()) if skipped else {}
     for reason, number in reasons.items():
         note(f"{number:,} skipped for {reason}", "")
-    moves = sum(len(one.actions) for one in games)
+    moves = prediction.count_moves(lineup.env, games)
     if not moves:
         way_out = "raise --num-games" if len(games) == args.num_games else "give other --games"
         raise UserError(f"the {len(games)} games that can be played hold no moves: {way_out}")
     *scores, uniform = prediction.measure(lineup.env, lineup.policies, games, args.batch_size)
     rows: list[Row] = [{**row, **score} for row, score in zip(lineup.described, scores, strict=True)]
-    print(f"{moves:,} moves of {len(games):,} games.\naccuracy   cross-entropy   over all seats")
+    whose = " Where people played with agents, only the people's count." if any(one.people for one in games) else ""
+    print(f"{moves:,} moves of {len(games):,} games, of which {unfinished:,} are unfinished.{whose}")
+    print("accuracy   cross-entropy   over all seats")
     for row in [*rows, dict(uniform, name="a uniform choice among the legal moves")]:
         both = row["cross_entropy"], row["cross_entropy_all_seats"]
         nats = ["infinite" if x is None else f"{x:.3f}" for x in both]
         print(f"{row['accuracy']:<11.3f}{nats[0]:<16}{nats[1]:<17}{row['name']}")
-    save(lineup, "agreement", dict(games=len(games), moves=moves, skipped=reasons, policies=rows, uniform=uniform), {})
+    counts = dict(games=len(games), unfinished=unfinished, moves=moves, skipped=reasons)
+    save(lineup, "agreement", dict(**counts, policies=rows, uniform=uniform), {})
 
 
 def symmetry(args: Symmetry) -> None:

@@ -34,6 +34,7 @@ class Pair(TypedDict):
     xp: float
     lives_lost: float  # in a game together
     hints: list[clashes.Hint]
+    misreadings: list[clashes.Misreading]
 
 
 @jax.jit
@@ -56,7 +57,7 @@ def follow(
     env: HanabiEnv, policies: Sequence[LoadedPolicy], leader: int, rules: Rules, games: np.ndarray
 ) -> np.ndarray:
     """All follow one policy's self-play -> [policies, (in plays, in any move, turns, the leader's points)]."""
-    shadows = [Players([policy] * env.num_agents, games) for policy in policies]
+    shadows = [Players([policy] * env.num_agents, games, rules.seed) for policy in policies]
     sums = []
     is_play = np.arange(env.num_moves) // env.hand_size == 1
 
@@ -80,23 +81,25 @@ class Meeting(NamedTuple):
 def meet(env: HanabiEnv, policies: Sequence[LoadedPolicy], pair: Seats, rules: Rules, games: np.ndarray) -> Meeting:
     """The two sit alternately, and behind each seat is a twin of the other."""
     seats = [pair[seat % 2] for seat in range(env.num_agents)]
-    twins = Players([policies[pair[1 - seat % 2]] for seat in range(env.num_agents)], games)
+    twins = Players([policies[pair[1 - seat % 2]] for seat in range(env.num_agents)], games, rules.seed)
     recorder = Recorder(env, games)
     moves = []
 
     def watch(turn: int, table: Position, logits: Array, action: Array) -> None:
-        recorder.note(turn, table, None, action)
+        recorder.note(turn, table, logits, action)
         moves.append(np.array(twins_move(twins.see(turn, table), table.legal[0], action)))
 
     table = play_batch(env, [policies[index] for index in seats], rules, games, watch, [twins])
     found = []
     named = {}
-    for game, meant in zip(recorder.games, np.transpose(moves).tolist(), strict=True):
+    scores = table.score.tolist()
+    for row, meant in enumerate(np.transpose(moves).tolist()):
+        game = recorder.game(row, scores[row], with_odds=False)._replace(twins=meant)
         example = clashes.Example(seats=list(pair), deal=game.number, turn=0)
-        named[clashes.game_name(example)] = game._replace(score=final_board(env, game).score)
+        named[clashes.game_name(example)] = game
         for reply in replies(env, game, seats, partial(lambda meant, _, turn: meant[turn], meant)):
             found.append((reply, example | {"turn": reply.hint_turn + 1}))
-    lives = sum(env.max_life_tokens - final_board(env, game).lives for game in recorder.games)
+    lives = sum(env.max_life_tokens - final_board(env, game).lives for game in named.values())
     return Meeting(int(table.score.sum()), lives, found, named)
 
 
@@ -117,8 +120,9 @@ def measure(
         sp = points / (2 * count)
         xp = sum(meeting.points for meeting in met) / (2 * count)
         lives = sum(meeting.lives_lost for meeting in met) / (2 * count)
-        hints = clashes.tally((reply for meeting in met for reply in meeting.replies), 2 * count)
-        wanted = {clashes.game_name(hint["example"]) for hint in hints if hint["example"]}
+        found = [case for meeting in met for case in meeting.replies]
+        misreadings = clashes.misreadings(found, 2 * count)
+        wanted = {clashes.game_name(misreading["example"]) for misreading in misreadings[:MOST]}
         for meeting in met:
             examples |= {name: game for name, game in meeting.games.items() if name in wanted}
         pairs.append(
@@ -131,7 +135,8 @@ def measure(
                 alone=[alone[index][index][3] / count for index in (one, other)],
                 xp=xp,
                 lives_lost=lives,
-                hints=hints,
+                hints=clashes.tally((reply for reply, _ in found), 2 * count),
+                misreadings=misreadings,
             )
         )
     return pairs, examples
@@ -142,33 +147,31 @@ def correlation(pairs: Sequence[Pair]) -> float | None:
     return float(np.corrcoef(points.T)[0, 1]) if len(pairs) > 2 and np.ptp(points, 0).all() else None
 
 
-def summary(pair: Pair, names: Sequence[str]) -> list[str]:
+def summary(pair: Pair) -> list[str]:
     misread = sum(x["lives_lost"] for x in pair["hints"])
     return [
-        *(f"{letter} is {names[index]}." for index, letter in zip(pair["policies"], "AB", strict=True)),
         f"They score {pair['sp']:.2f} alone and {pair['xp']:.2f} together.",
         f"They would play differently on {pair['disagreement']:.1%} of turns.",
         f"Together they lose {pair['lives_lost']:.2f} lives a game, {misread:.2f} of them right after a misread hint.",
     ]
 
 
-def misreadings_of(pair: Pair) -> list[clashes.Misreading]:
-    return clashes.misreadings(pair["hints"], dict(zip(pair["policies"], "AB", strict=True)))
-
-
 def in_words(pair: Pair, names: Sequence[str]) -> str:
-    every = misreadings_of(pair)
-    told = ["\n    ".join(one.lines) for one in every[:MOST]] or ["Neither often misreads the other's hints."]
+    letters = dict(zip(pair["policies"], "AB", strict=True))
+    every = pair["misreadings"]
+    told = ["\n    ".join(clashes.in_lines(one, letters)) for one in every[:MOST]]
+    told = told or ["Neither often misreads the other's hints."]
     if len(every) > MOST:
         told.append(f"compare.json has {len(every) - MOST} more, which cost less.")
-    return "\n".join([*summary(pair, names), "", *told, ""])
+    who = [f"{letter} is {names[index]}." for index, letter in letters.items()]
+    return "\n".join([*who, *summary(pair), "", *told, ""])
 
 
 def as_page(lineup: Lineup, worst_first: Sequence[Pair], examples: dict[str, Game]) -> str:
     """Every pair's costliest misreading gets its game before any pair's second does, until the page is full."""
     names = lineup.short_names
-    told = [misreadings_of(pair)[:MOST] for pair in worst_first]
-    wanted = [clashes.game_name(some[rank].example) for rank in range(MOST) for some in told if rank < len(some)]
+    told = [pair["misreadings"][:MOST] for pair in worst_first]
+    wanted = [clashes.game_name(some[rank]["example"]) for rank in range(MOST) for some in told if rank < len(some)]
     kept = list(dict.fromkeys(wanted))[: page.MAX_GAMES]
     size = len(next(batches(lineup.args.num_games, lineup.args.batch_size)))
     pairs = []
@@ -177,14 +180,19 @@ def as_page(lineup: Lineup, worst_first: Sequence[Pair], examples: dict[str, Gam
     for pair, some in zip(worst_first, told, strict=True):
         both = pair["policies"]
         alone |= dict(zip(both, pair["alone"], strict=True))
-        links = [dict(lines=one.lines, game=clashes.game_name(one.example), turn=one.example["turn"]) for one in some]
-        scores = dict(xp=pair["xp"], gap=pair["gap"])
-        pairs.append(dict(id=f"{both[0]}-{both[1]}", lines=summary(pair, names), misreadings=links, **scores))
+        links = []
         own = {}
         for one in some:
-            if (name := clashes.game_name(one.example)) in kept:
-                agents = [both.index(one.example["seats"][seat % 2]) for seat in range(lineup.env.num_agents)]
+            example = one["example"]
+            name = clashes.game_name(example)
+            links.append(
+                dict(lines=clashes.in_lines(one, {x: names[x] for x in both}), game=name, turn=example["turn"])
+            )
+            if name in kept:
+                agents = [both.index(example["seats"][seat % 2]) for seat in range(lineup.env.num_agents)]
                 own[name] = agents, examples[name]
+        told_of = dict(title=" with ".join(names[x] for x in both), lines=summary(pair), misreadings=links)
+        pairs.append(dict(id=f"{both[0]}-{both[1]}", xp=pair["xp"], gap=pair["gap"], **told_of))
         games += page.replays(lineup.env, [lineup.policies[x] for x in both], [names[x] for x in both], own, size)
     return page.as_page(lineup.env, names=names, alone=alone, pairs=pairs, games=games)
 

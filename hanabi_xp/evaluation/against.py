@@ -1,6 +1,7 @@
 """--against: the PATHs meet only some partners, and each group gets one number."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 from scipy.special import stdtrit
@@ -33,22 +34,27 @@ def variance_of_mean(values: np.ndarray) -> float:
 def summarise_against(group: Group, partners: Sequence[int], played: Mapping[Seats, Played], perfect: int) -> Against:
     players = len(next(iter(played)))
     members = group["policies"]
-    met = [[[played[seats] for seats in tables_with(one, other, players)] for other in partners] for one in members]
-    means = np.array([[[seating["mean"] for seating in some] for some in row] for row in met])
-    blocks = np.array([[[seating["blocks"] for seating in some] for some in row] for row in met])
+    # The arrays are [members, partners], and NaN for a policy that is among its own partners.
+    means = np.full((len(members), len(partners)), np.nan)
+    blocks = np.full((*means.shape, len(next(iter(played.values()))["blocks"])), np.nan)
+    for (row, member), (column, partner) in product(enumerate(members), enumerate(partners)):
+        if seatings := [played[seats] for seats in tables_with(member, partner, players) if seats in played]:
+            means[row, column] = np.mean([seating["mean"] for seating in seatings])
+            blocks[row, column] = np.mean([seating["blocks"] for seating in seatings], 0)
 
-    rows = []  # The arrays are [members, partners, seats], and then for `blocks` the blocks of deals.
-    for index, partner in enumerate(partners):
-        sem = variance_of_mean(blocks[:, index].mean((0, 1))) ** 0.5
-        alone = played[(partner,) * players]["mean"]
-        rows.append(WithPartner(policy=partner, mean=float(means[:, index].mean()), sem=sem, sp=alone))
+    rows = []
+    for column, partner in enumerate(partners):
+        if not np.isnan(means[:, column]).all():
+            sem = variance_of_mean(np.nanmean(blocks[:, column], 0)) ** 0.5
+            alone = played[(partner,) * players]["mean"]
+            rows.append(WithPartner(policy=partner, mean=float(np.nanmean(means[:, column])), sem=sem, sp=alone))
 
-    mean = float(means.mean())
-    samples = {"deals": blocks.mean((0, 1, 2))}
-    if group["independent_seeds"] == len(members) >= FEWEST_SEEDS:
-        samples["seeds"] = means.mean((1, 2))
+    of_seeds = np.nanmean(means, 1)
+    mean = float(of_seeds.mean())
+    samples = {"deals": np.nanmean(blocks, 1).mean(0)} | ({"seeds": of_seeds} if len(members) > 1 else {})
+    has_enough = len(members) == 1 or group["independent_seeds"] == len(members) >= FEWEST_SEEDS
     ci95 = None
-    if (fewest := min(map(len, samples.values()))) > 1:
+    if has_enough and (fewest := min(map(len, samples.values()))) > 1:
         half = stdtrit(fewest - 1, 0.975) * sum(map(variance_of_mean, samples.values())) ** 0.5
         ci95 = np.clip([mean - half, mean + half], 0, perfect).tolist()
     partners_own = float(np.mean([row["sp"] for row in rows]))
@@ -57,7 +63,9 @@ def summarise_against(group: Group, partners: Sequence[int], played: Mapping[Sea
         policies=members,
         mean=mean,
         ci95=ci95,
-        ci95_over=" and ".join(samples),
+        ci95_over=" and ".join(samples) if ci95 else None,
+        worst=float(of_seeds.min()),
+        best=float(of_seeds.max()),
         share=mean / partners_own if partners_own else None,
         partners=rows,
     )

@@ -47,7 +47,8 @@ def check(args: PlayFlags) -> None:
     if not args.paths:
         raise UserError("give at least one PATH: a checkpoint, a folder of runs or a partner .py file")
     require_count("num_games", args.num_games)
-    require_count("seed", args.seed, 0)
+    if args.seed is not type(args).seed:  # A command may have None as its default.
+        require_count("seed", args.seed, 0)
     for name, low in dict(batch_size=1, worst_of=args.num_games).items():
         if (value := getattr(args, name, None)) is not None:
             require_count(name, value, low)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 
 from tqdm import tqdm
@@ -19,7 +18,7 @@ from hanabi_xp.evaluation.cache import Cache
 from hanabi_xp.evaluation.flags import PlayFlags, require_count
 from hanabi_xp.evaluation.groups import describe_policies, ignoring, make_groups, without_repeats
 from hanabi_xp.evaluation.loader import Loader
-from hanabi_xp.evaluation.names import place_name
+from hanabi_xp.evaluation.names import name_partner_files, place_name
 from hanabi_xp.evaluation.play import play
 from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, common_game, find_entries
 from hanabi_xp.evaluation.schema import Described, Evaluation, Group, Played, SeatingScore, Seats
@@ -37,23 +36,25 @@ class Lineup:
     game: GameSize
     groups: list[Group]
     max_seatings: int | None
-    partners: list[int] = field(default_factory=list)  # of --against, as indices of the entries
+    partners: list[int]  # of --against, as indices of the entries
 
     @classmethod
     def find(
-        cls, args: PlayFlags, snapshots: bool = False, max_seatings: int | None = None, ignore: Iterable[str] = ()
+        cls,
+        args: PlayFlags,
+        snapshots: bool = False,
+        max_seatings: int | None = None,
+        ignore: Iterable[str] = (),
+        against: Sequence[Path] = (),
     ) -> Lineup:
         if max_seatings is not None:
             require_count("max_seatings", max_seatings)
-        entries = without_repeats(ignoring(find_entries(args.paths, snapshots), ignore))
-        return cls(args, entries, common_game(entries, args.num_players), make_groups(entries), max_seatings)
-
-    def add_partners(self, paths: Sequence[Path]) -> None:
-        for entry in without_repeats(find_entries(paths)):
-            self.partners.append(len(self.entries))
-            self.groups.append(partner_group(entry, len(self.entries)))
-            self.entries.append(entry)
-        self.game = common_game(self.entries, self.args.num_players)
+        own = without_repeats(ignoring(find_entries(args.paths, snapshots), ignore))
+        entries = own + without_repeats(find_entries(against))
+        name_partner_files(entries)
+        partners = list(range(len(own), len(entries)))
+        groups = make_groups(own) + [partner_group(entries[index], index) for index in partners]
+        return cls(args, entries, common_game(entries, args.num_players), groups, max_seatings, partners)
 
     @property
     def env(self) -> HanabiEnv:
@@ -84,8 +85,12 @@ class Lineup:
         if self.partners:
             require(not (mixed or self.max_seatings), "--against sets the seatings: drop --mixed and --max-seatings")
             seatings = [(index,) * players for index in range(len(self.entries))]
-            for member, partner in product(range(self.partners[0]), self.partners):
-                seatings += tables_with(member, partner, players)
+            for member, entry in enumerate(self.entries[: self.partners[0]]):
+                others = [partner for partner in self.partners if self.entries[partner].player != entry.player]
+                require(others, f"{entry.path} is its own only partner: give --against others")
+                if others != self.partners:
+                    note(f"{entry.path} is among the partners, and is scored only with the other {len(others)}")
+                seatings += [seats for partner in others for seats in tables_with(member, partner, players)]
         else:
             limit = max_mixed if mixed else 0
             seatings = make_seatings(self.groups, players, limit, within_groups, self.max_seatings, args.seed)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hanabi_xp.evaluation.policy import Entry
@@ -17,11 +17,27 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
+def tail(path: Path, among: Collection[Path]) -> str:
+    """The shortest end of the path that none of the others has."""
+    own, *others = (Path(os.path.abspath(one)).parts for one in [path, *among])
+    length = 1
+    while any(parts[-length:] == own[-length:] and parts != own for parts in others):
+        length += 1
+    return printable("/".join(own[-length:]))
+
+
+def name_partner_files(entries: Sequence[Entry]) -> None:
+    paths = {entry.path for entry in entries if not entry.meta}
+    for entry in entries:
+        if not entry.meta:
+            entry.name = tail(entry.path, paths).removesuffix(".py")
+
+
 def place_name(entry: Entry) -> str:
     """Such as pool/seed5."""
     path = entry.path.absolute()
     path = path.parent if path.name == "policy.safetensors" else path.with_suffix("")
-    return printable(f"{path.parent.name}/{path.name}" if entry.meta else path.name)
+    return printable(f"{path.parent.name}/{path.name}" if entry.meta else entry.name)
 
 
 def label(name: str, value: object) -> str:
@@ -60,7 +76,7 @@ def short_names(stems: Sequence[str], rows: Sequence[Labels]) -> list[str]:
 
 
 def script_of(entry: Entry) -> str:
-    return printable(entry.meta.get("script", entry.path.stem))
+    return printable(entry.meta.get("script", entry.name))
 
 
 def labels_of(entries: Sequence[Entry]) -> list[Labels]:
@@ -92,16 +108,13 @@ def labels_of(entries: Sequence[Entry]) -> list[Labels]:
 def stems_of(groups: Sequence[Sequence[Entry]]) -> list[str]:
     """The folder that the user named, if they named several and the group is all from one. Otherwise the script."""
     homes = [seeds[0].folder if len({entry.folder for entry in seeds}) == 1 else None for seeds in groups]
-    paths = {home: Path(os.path.abspath(home)).parts for home in homes if home}
+    paths = {home for home in homes if home}
     scripts = {script_of(seeds[0]) for seeds in groups if seeds[0].meta}
     stems = []
     for home, (entry, *_) in zip(homes, groups, strict=True):
         if not home or len(paths) < 2:
             stems.append(script_of(entry))
             continue
-        length = 1  # of the path's end, which grows until no other folder has it
-        while sum(parts[-length:] == paths[home][-length:] for parts in set(paths.values())) > 1:
-            length += 1
-        stem = printable("/".join(paths[home][-length:]))
+        stem = tail(home, paths)
         stems.append(f"{stem} {script_of(entry)}" if len(scripts) > 1 else stem)
     return stems

@@ -136,6 +136,7 @@ class Players:
             self.carries = [policy.initial_carry(len(games)) for policy in seats]
         self.games = games
         self.turn = 0
+        self.absent = np.zeros((len(games), len(seats)), bool)  # To a seat, such a game is over before it begins.
         self.watching = bool(jax.tree.leaves(self.carries)) or any(policy.told for policy in seats)
 
     def think(self, turn: int, obs: Sequence[Array], legal: Sequence[Array], alive: Array | None = None) -> Array:
@@ -153,7 +154,8 @@ class Players:
                 if not policy.content:  # It may run Python.
                     try:
                         with seeded(self.seed, int(self.games[0]), turn, seat):
-                            carry, answer = policy.apply(params, carry, *view, **policy.news(turn, going))
+                            news = policy.news(turn, going & ~self.absent[:, seat])
+                            carry, answer = policy.apply(params, carry, *view, **news)
                     except PlayerFailed as error:
                         where = f"in game {self.games[error.row]} on turn {turn + 1}"
                         raise UserError(f"{policy.entry.path} failed {where}, {error}") from error.__cause__

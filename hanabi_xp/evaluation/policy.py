@@ -38,6 +38,7 @@ class Entry:
     copy: Path | None = None  # of a run that is still training, and so may save over `path`
     ignored: dict[str, object] = field(default_factory=dict)  # its values of what --ignore-setting names
     folder: Path | None = None  # that the user gave, unless it has a run's default name
+    name: str = ""  # of a partner file, with as many of its folders as tell it from the others
 
     @cached_property
     def lineage(self) -> Lineage:

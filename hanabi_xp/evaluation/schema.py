@@ -81,9 +81,25 @@ class Against(TypedDict):
     policies: list[int]
     mean: float
     ci95: list[float] | None
-    ci95_over: str  # "deals", or "deals and seeds"
+    ci95_over: str | None  # "deals", or "deals and seeds"
+    worst: float  # seed
+    best: float
     share: float | None  # of the partners' own mean score
     partners: list[WithPartner]
+
+
+class Difference(TypedDict):
+    mean: float  # a group's less the baseline's
+    ci95: list[float] | None
+
+
+class Differences(TypedDict, total=False):
+    name: str
+    baseline: str
+    sp: Difference
+    xp: Difference | None
+    gap: Difference | None
+    against: Difference  # in place of those three
 
 
 class Described(TypedDict):
@@ -105,6 +121,7 @@ class Evaluation(TypedDict):
     seatings: list[SeatingScore]
     groups: list[Group]
     against: NotRequired[list[Against]]
+    differences: NotRequired[list[Differences]]
     ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
     math: NotRequired[bool]  # The user has asked for $...$ in the names to be set as maths.
 

@@ -140,15 +140,32 @@ class Board:
             return f"hint {hint_name(kind, value, self.env.num_colors)}{receiver}"
         return f"{kind} {self.slot(seat, places[0])}"
 
-    def narrate(self, action: int) -> str:
+    def narrate(self, action: int, person: int | None = None, shows_card: bool = True) -> str:
+        """The `person`'s seat is "you"."""
         kind, value, offset = decode(self.env, action)
         seat, places = self.target(action)
         slots = ", ".join(str(self.slot(seat, place)) for place in places[::-1])
         card = self.deck[places[0]]
+        mover, ending = ("you", "") if self.seat == person else (f"seat {self.seat}", "s")
         if offset:
-            return f"seat {self.seat} hints {hint_name(kind, value, self.env.num_colors)} to seat {seat}: slot {slots}"
-        verb = "misplays" if kind == "play" and not self.fits(card) else f"{kind}s"
-        return f"seat {seat} {verb} {self.named([card])} from slot {slots}"
+            receiver = "you" if seat == person else f"seat {seat}"
+            return f"{mover} hint{ending} {hint_name(kind, value, self.env.num_colors)} to {receiver}: slot {slots}"
+        if not shows_card:
+            return f"{mover} {kind}{ending} slot {slots}"
+        verb = "misplay" if kind == "play" and not self.fits(card) else kind
+        return f"{mover} {verb}{ending} {self.named([card])} from slot {slots}"
+
+    def notice(self) -> str:
+        """Why the game has ended, or that it is about to. Empty before that."""
+        piles = sum(self.heights)
+        perfect = f"A perfect game scores {self.env.num_colors * self.env.num_ranks}."
+        if not self.lives:
+            return f"The last life is lost, so the game scores 0, though the piles are worth {piles}. {perfect}"
+        if min(self.heights) == self.env.num_ranks:
+            return "Every pile is complete. That is a perfect game."
+        if self.over:
+            return f"The deck ran out, and everyone has had a last turn. {perfect}"
+        return "The deck is empty, so this is the last round." if self.drawn == len(self.deck) else ""
 
     def named(self, cards: Iterable[Card]) -> str:
         return " ".join(f"{color_letters(self.env.num_colors)[color]}{rank + 1}" for color, rank in cards)

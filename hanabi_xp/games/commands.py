@@ -1,21 +1,22 @@
 """xp_inspect's `export` and `play`."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from hanabi_xp.checkpoint import FORMAT, GameSize, write_json
+from hanabi_xp.checkpoint import FORMAT, GameSize
 from hanabi_xp.errors import UserError, require
 from hanabi_xp.evaluation.flags import PlayFlags
 from hanabi_xp.evaluation.lineup import Lineup
-from hanabi_xp.evaluation.play import batches, play_batch
+from hanabi_xp.evaluation.play import Rules, batches
 from hanabi_xp.evaluation.policy import LoadedPolicy, find_entries
 from hanabi_xp.game import standard_game
 from hanabi_xp.games import files, page, server, terminal
 from hanabi_xp.games.hanab_live import PRESENT_FOLDER
-from hanabi_xp.games.record import record
+from hanabi_xp.games.record import Game, record
 from hanabi_xp.report import files as users_folder
 
 MAX_EXPORT = 100_000  # games, each a file or two
@@ -41,6 +42,8 @@ class Play(PlayFlags):
 
     num_games: int = 1
     """games to play"""
+    seed: int | None = None  # type: ignore[assignment]
+    """of the deals; by default each --out draws its own and keeps it"""
     out: Path = Path("results/play")
     """the folder for the games"""
     seat: int = 0
@@ -76,40 +79,40 @@ def export(args: Export) -> None:
     require(args.num_games <= MAX_EXPORT, f"--num-games can be at most {MAX_EXPORT:,}: --worst-of picks from more")
     lineup = Lineup.find(args)
     game = lineup.game
-    rules = args.rules
     if not args.text and (differ := unlike_standard(game)):
         raise UserError(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
-    files.require_room(args.out, args.num_games)
-    users_folder.require_room(args.out, ["games.html"])
+    require(not (args.out / files.RECORDS).is_dir(), f"{args.out} holds a study: choose another --out")
+    kinds = 1 if args.text else 3
+    wanted = [name for index in range(args.num_games) for name in files.names_of(index)]
+    users_folder.require_own_json(args.out / "games.json", "format", "players", "games")
+    users_folder.require_room(args.out, ["games.html", *wanted])
     seats, names = seat(lineup, game["num_players"])
     env = lineup.env
     every_name = [row["name"] for row in lineup.described]
     agents = [every_name.index(name) for name in names]
-    names = [f"seat {index}: {name}" for index, name in enumerate(names)]
 
-    numbers = np.arange(args.num_games)
-    if args.worst_of:
-        rules = rules._replace(num_games=args.worst_of)
-        scores = [play_batch(env, seats, rules, games).score for games in batches(args.worst_of, args.batch_size)]
-        numbers = np.concatenate(scores)[: args.worst_of].argsort(kind="stable")[: args.num_games]
-    parts = (numbers[part[part < len(numbers)]] for part in batches(len(numbers), args.batch_size))
-    games = [game for part in parts for game in record(env, seats, rules, part)]
-
+    rules = args.rules._replace(num_games=args.worst_of or args.num_games)
+    games: list[Game] = []
+    for numbers in batches(rules.num_games, args.batch_size):
+        games += record(env, seats, rules, numbers, args.worst_of and args.num_games)
+        if args.worst_of:
+            games = sorted(games, key=lambda played: played.score)[: args.num_games]
     first_games = {str(index): (agents, played) for index, played in enumerate(games[: page.MAX_GAMES])}
-    size = len(next(batches(len(numbers), args.batch_size)))
-    html = page.as_page(env, games=page.replays(env, lineup.policies, lineup.short_names, first_games, size))
+    replays = page.replays(env, lineup.policies, lineup.short_names, first_games, len(numbers))
 
-    # An earlier export's games must not pass for this one's. The check is made again, since playing took a while.
-    for path in files.require_room(args.out, args.num_games):
-        path.unlink(missing_ok=True)
-    users_folder.write(args.out, {"games.html": html})
-    listed = []
-    for index, played in enumerate(games):
-        stem = args.out / f"game_{index:03}"
-        path = files.write(env, played, names, stem, args.text)
-        sha256 = files.fingerprint(stem)
-        listed.append({"file": path.name, "score": played.score, "deal": played.number, "sha256": sha256})
-    write_json(args.out / "games.json", dict(format=FORMAT, seed=args.seed, game=game, players=names, games=listed))
+    def texts() -> Iterator[tuple[str, str]]:
+        yield "games.html", page.as_page(env, games=replays)
+        for index, played in enumerate(games):
+            yield from list(files.texts_of(env, played, names, index).items())[:kinds]
+
+    listed = [
+        {"file": files.names_of(index)[0 if args.text else 1], "score": played.score, "deal": played.number}
+        for index, played in enumerate(games)
+    ]
+    players = [f"seat {index}: {name}" for index, name in enumerate(names)]
+    listing = dict(format=FORMAT, seed=args.seed, game=game, players=players, games=listed)
+    earlier = [name for name in users_folder.ours(args.out) if re.search(r"game_\d+\.", name)]
+    users_folder.write(args.out, texts(), earlier, {"games.json": listing})
     print(f"In {args.out}: {len(games)} games, scoring {np.mean([g.score for g in games]):.2f} on average; games.json")
     print(f"To step through the first {len(first_games)}, open {args.out / 'games.html'}.")
     if not args.text:
@@ -122,23 +125,25 @@ def play(args: Play) -> None:
     if args.seat not in range(game["num_players"]):
         raise UserError(f"--seat must be from 0 to {game['num_players'] - 1}, not {args.seat}")
     if args.browser:
-        return server.serve(lineup, args.seat, args.host, args.port)
+        return server.serve(lineup, args.seat, args.seed, args.host, args.port)
     seats, names = seat(lineup, game["num_players"] - 1)
     env = lineup.env
-    seats.insert(args.seat, seats[0])  # It follows the game, and the person moves in its place.
+    seats.insert(args.seat, seats[0])  # The person moves in its place.
     names.insert(args.seat, "you")
-    names = [f"seat {index}: {name}" for index, name in enumerate(names)]
+    rules = Rules(1, files.seed_of(args.out, args.seed), args.sample)
+
+    def keep(played: Game) -> None:
+        files.keep(args.out, files.texts_of(env, played, names, played.number, people=[args.seat]))
+
     for _ in range(args.num_games):
         number = files.claim_number(args.out)
-        stem = args.out / f"game_{number:03}"
-        keep = partial(files.write, env, names=names, stem=stem, text_only=bool(unlike_standard(game)))
-        transcript, _, for_the_site = files.files_of(stem)
+        transcript, _, for_the_site = (args.out / name for name in files.names_of(number))
         try:
-            finished = terminal.play(env, seats, args.seat, args.rules, number, keep)
+            finished = terminal.play(env, seats, args.seat, rules, number, keep)
         finally:
             if not transcript.stat().st_size:  # No move was made.
                 transcript.unlink()
-        for path in sorted(args.out.glob(f"{stem.name}.*")):
+        for path in sorted(args.out.glob(f"{transcript.stem}.*")):
             print(f"Saved {path}")
         if for_the_site.exists():
             print(f"To watch it on hanab.live, paste {for_the_site}")

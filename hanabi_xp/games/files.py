@@ -1,27 +1,30 @@
 """The files of `export` and `play`. Only an export's own games are ever replaced, since those can be made again."""
 
-import hashlib
-import json
-from collections.abc import Sequence
+import secrets
+from collections.abc import Mapping, Sequence
 from itertools import count, zip_longest
 from pathlib import Path
 
-from hanabi_xp.checkpoint import write_json, write_safely
-from hanabi_xp.errors import UserError
-from hanabi_xp.game import HanabiEnv
+from hanabi_xp.checkpoint import as_json, replacing, write_safely
+from hanabi_xp.errors import users_code
+from hanabi_xp.game import HanabiEnv, size_of, standard_game
 from hanabi_xp.games.board import Board
 from hanabi_xp.games.hanab_live import PRESENT_FOLDER, format_3, present_form
 from hanabi_xp.games.record import Game
-from hanabi_xp.report.files import require_own_json
-from hanabi_xp.upgrade import is_unhashed_export
 
+RECORDS = "study"  # the folder of a study's own record
 LEGEND = """Each turn: fireworks, tokens and discards; each hand; the move, and the mover's likeliest moves.
 Slot 1 is the newest card, as on hanab.live. In brackets: the colours and ranks that hints leave open; ? is any."""
 
 
-def files_of(stem: Path) -> list[Path]:
-    """All that one game may have."""
-    return [stem.with_suffix(".txt"), stem.with_suffix(".json"), stem.parent / PRESENT_FOLDER / f"{stem.name}.json"]
+def names_of(number: int) -> list[str]:
+    """Of all the files that one game may have: its transcript, and hanab.live's format 3 and present form."""
+    stem = f"game_{number:03}"
+    return [f"{stem}.txt", f"{stem}.json", f"{PRESENT_FOLDER}/{stem}.json"]
+
+
+def record_of(out: Path, number: int) -> Path:
+    return out / RECORDS / names_of(number)[1]
 
 
 def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
@@ -37,62 +40,45 @@ def transcript(env: HanabiEnv, game: Game, names: Sequence[str]) -> str:
     return "\n".join([*lines, f"Score: {game.score}", ""])
 
 
-def write(
-    env: HanabiEnv, game: Game, names: Sequence[str], stem: Path, text_only: bool, times: Sequence[str] = ()
-) -> Path:
-    """The transcript, and both of hanab.live's forms -> the file in format 3, or with `text_only` the transcript."""
-    text_file, old_file, present_file = files_of(stem)
-    write_safely(text_file, transcript(env, game, names).encode())
-    if text_only:
-        return text_file
-    write_json(old_file, format_3(env, game, names) | (dict(times=times) if times else {}))
-    write_json(present_file, present_form(env, game))
-    return old_file
+def texts_of(env: HanabiEnv, game: Game, names: Sequence[str], number: int, **more: object) -> dict[str, str]:
+    """By the files' names. hanab.live's formats are for standard Hanabi alone, and `more` goes into format 3."""
+    names = [f"seat {seat}: {name}" for seat, name in enumerate(names)]
+    texts = [transcript(env, game, names)]
+    if size_of(env) == standard_game(env.num_agents):
+        texts += [as_json(format_3(env, game, names) | more), as_json(present_form(env, game))]
+    return dict(zip(names_of(number), texts, strict=False))
 
 
-def fingerprint(stem: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files_of(stem) if path.exists())).hexdigest()
+def keep(out: Path, texts: Mapping[str, str]) -> None:
+    """A person's game. It stays out of the list of files that a command may replace."""
+    with replacing() as draft:
+        for name, text in texts.items():
+            draft(out / name, text.encode())
 
 
-def earlier_export(out: Path) -> list[Path]:
-    """The files of the games that games.json lists, if they are still as they were written."""
-    if not (out / "games.json").exists():
-        return []
-    require_own_json(out / "games.json", "format", "players", "games")
-    files = []
-    for game in json.loads((out / "games.json").read_bytes())["games"]:
-        stem = out / Path(game["file"]).stem
-        if "sha256" in game:
-            is_unchanged = fingerprint(stem) == game["sha256"]
-        else:
-            is_unchanged = is_unhashed_export(stem.with_suffix(".txt"))
-        if is_unchanged:
-            files += files_of(stem)
-    return files
+def is_taken(out: Path, number: int) -> bool:
+    return record_of(out, number).exists() or any((out / name).exists() for name in names_of(number))
 
 
-def require_room(out: Path, games: int) -> list[Path]:
-    """Refuse an export that would overwrite any other file -> the files that it replaces."""
-    replaced = earlier_export(out)
-    ours = set(replaced)
-    for number in range(games):
-        for path in files_of(out / f"game_{number:03}"):
-            if path.exists() and path not in ours:
-                raise UserError(
-                    f"{path} is not from an earlier export, or was edited: move it, or choose another --out"
-                )
-    return replaced
-
-
-def claim_number(out: Path) -> int:
+def claim_number(out: Path, first: int = 0) -> int:
     """For a game of `play`. Its transcript is created at once, so that two sessions never take the same number."""
     out.mkdir(parents=True, exist_ok=True)
-    for number in count():
-        transcript, *others = files_of(out / f"game_{number:03}")
+    for number in count(first):
         try:
-            if not any(path.exists() for path in others):
-                transcript.touch(exist_ok=False)
+            if not is_taken(out, number):
+                (out / names_of(number)[0]).touch(exist_ok=False)
                 break
         except FileExistsError:
             continue
     return number
+
+
+def seed_of(out: Path, given: int | None) -> int:
+    """Of the deals that people get. Each folder draws its own, so that no other game has shown them their cards."""
+    path = out / ".seed"
+    if given is not None:
+        return given
+    if not path.exists():
+        write_safely(path, str(secrets.randbelow(2**31)).encode())
+    with users_code(f"{path} is damaged: delete it, and new games get another seed"):
+        return int(path.read_bytes())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
@@ -10,10 +11,11 @@ from hanabi_xp.evaluation.play import greedy
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, decode
-from hanabi_xp.games.hints import replies
+from hanabi_xp.games.hints import Reply, replies
 from hanabi_xp.games.record import Game, follow
 
 Frame = dict[str, Any]
+Agents = Sequence[int | None]  # each seat's policy, or None for a person
 
 
 class Thought(NamedTuple):
@@ -56,35 +58,59 @@ def frame_of(board: Board, viewer: int | None) -> Frame:
             colors, ranks = map(sorted, board.possible[place])
             cards.append(dict(id=place, color=color, rank=rank, colors=colors, ranks=ranks))
         hands.append(cards)
-    legal = [action for action in range(board.env.num_moves - 1) if not board.objection(action)]
-    moves = [move_of(board, action) for action in legal if viewer in (None, board.seat)]
+    offered = [] if board.over or viewer not in (None, board.seat) else range(board.env.num_moves - 1)
+    moves = [move_of(board, action) for action in offered if not board.objection(action)]
+    barred = [
+        action for action in offered if viewer is not None and board.objection(action) and board.target(action)[1]
+    ]
     frame = dict(hands=hands, heights=list(board.heights), discards=sorted(board.discards), score=board.score)
-    frame |= dict(hints=board.hints, lives=board.lives, deck=len(board.deck) - board.drawn)
-    return frame | dict(seat=board.seat, over=board.over, moves=moves, marks=[])
+    frame |= dict(hints=board.hints, lives=board.lives, deck=len(board.deck) - board.drawn, notice=board.notice())
+    frame["barred"] = [move_of(board, action) | dict(objection=board.objection(action)) for action in barred]
+    return frame | dict(seat=board.seat, over=board.over, moves=moves, marks=[], stories=[])
 
 
-def frames_of(env: HanabiEnv, game: Game, viewer: int | None = None) -> list[Frame]:
+def frames_of(env: HanabiEnv, game: Game, person: int | None = None, is_live: bool = False) -> list[Frame]:
+    """While a game is live, they have only what the `person` may know."""
     board = Board(env, game.deck)
+    viewer = person if is_live else None
     frames = []
     for action in game.actions:
-        made = dict(cards=board.target(action)[1], text=board.narrate(action))
-        frames.append(frame_of(board, viewer) | dict(made=made, marks=marks_of(board, action)))
+        told = dict(text=board.narrate(action, person), unseen=board.narrate(action, person, shows_card=False))
+        frames.append(frame_of(board, viewer) | dict(made=move_of(board, action) | told, marks=marks_of(board, action)))
         board.step(action)
     return [*frames, frame_of(board, viewer)]
 
 
-def thoughts_of(env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], size: int) -> list[Any]:
-    """[turn][policy][game]. The games are played in a batch of `size`, for which the policies are already compiled."""
+def thoughts_of(
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[tuple[Agents, Game]], size: int
+) -> list[Any]:
+    """[turn][policy][game]. The games are played in a batch of `size`, for which the policies are already compiled.
+
+    A Player may answer otherwise if it is asked again, so a move that it has made is taken from the record.
+    """
+    absent = np.zeros((len(policies), len(games), env.num_agents), bool)
+    for index, policy in enumerate(policies):
+        if policy.is_player:
+            absent[index] = [[agent == index or bool(game.twins) for agent in agents] for agents, game in games]
     turns: list[list[list[Thought]]] = []
-    for turn, table, action, teams, answers in follow(env, policies, games, size):
+    for turn, table, action, teams, answers in follow(env, policies, [game for _, game in games], size, absent):
         legal = np.array(table.legal[0])
+        seat = turn % env.num_agents
         turns.append([])
-        for policy, team, logits in zip(policies, teams, answers, strict=True):
-            chances = softmax(np.where(legal, np.nan_to_num(np.array(logits)).astype(float), -1e300), -1)
-            best = (np.array(greedy(logits, table.legal[0])) * (1 + np.eye(legal.shape[1])[action])).argmax(-1).tolist()
-            carry = team.carries[turn % env.num_agents]
-            beliefs = np.array(policy.belief(carry, table.obs[0])) if policy.belief else [None] * size
-            turns[-1].append([Thought(chances[index], best[index], beliefs[index]) for index in range(len(games))])
+        for index, (policy, team) in enumerate(zip(policies, teams, strict=True)):
+            logits = np.array(answers[index])
+            for row, (agents, game) in enumerate(games):
+                if absent[index, row, seat] and turn < len(game.actions):
+                    made = game.actions[turn] if agents[seat] == index else game.twins[turn]
+                    logits[row] = np.where(np.arange(env.num_moves) == made, 0, -np.inf)
+            chances = softmax(np.where(legal, np.nan_to_num(logits).astype(float), -1e300), -1)
+            best = (
+                (np.array(greedy(jnp.asarray(logits), table.legal[0])) * (1 + np.eye(env.num_moves)[action]))
+                .argmax(-1)
+                .tolist()
+            )
+            beliefs = np.array(policy.belief(team.carries[seat], table.obs[0])) if policy.belief else [None] * size
+            turns[-1].append([Thought(chances[row], best[row], beliefs[row]) for row in range(len(games))])
     return turns
 
 
@@ -98,11 +124,18 @@ def believed(belief: np.ndarray, heights: Sequence[int]) -> Frame:
     return dict(cards=[card for card in likeliest if card[-1]], playable=round(100 * float(playable)))
 
 
+def story_of(reply: Reply, giver: str, receiver: str | None) -> str:
+    meant, done = reply.clash
+    answer = f"{receiver} answers" if receiver else "you answer"
+    story = f"On turn {reply.hint_turn + 1}, {giver} hints {reply.hint}, and means '{meant}'."
+    return f"{story} On turn {reply.turn + 1}, {answer} '{done}'{', which costs a life' if reply.misplay else ''}."
+
+
 def annotated(
-    env: HanabiEnv, game: Game, agents: Sequence[int | None], thoughts: Sequence[Sequence[Thought]]
+    env: HanabiEnv, game: Game, agents: Agents, names: Sequence[str], thoughts: Sequence[Sequence[Thought]]
 ) -> list[Frame]:
-    """The whole game, with `thoughts` [turn][policy]. `agents` has each seat's policy, or None for a person."""
-    frames = frames_of(env, game)
+    """The whole game, with `thoughts` [turn][policy]."""
+    frames = frames_of(env, game, agents.index(None) if None in agents else None)
     for frame, some in zip(frames[:-1], thoughts, strict=False):
         frame["best"] = [thought.best for thought in some]
         for move in frame["moves"]:
@@ -113,10 +146,9 @@ def annotated(
             frame["belief"] = [believed(slot, frame["heights"]) for slot in belief[::-1]]
     for reply in replies(env, game, agents, lambda policy, turn: thoughts[turn][policy].best):
         if reply.differs:
-            giver, receiver = (frames[turn]["seat"] for turn in (reply.hint_turn, reply.turn))
-            story = f"On turn {reply.hint_turn + 1}, seat {giver} hints {reply.hint}, and means '{reply.meant[0]}'."
-            story += f" On turn {reply.turn + 1}, seat {receiver} answers '{reply.done[0]}'"
-            story += ", which costs a life." if reply.misplay else "."
+            receiver = agents[frames[reply.turn]["seat"]]
+            story = story_of(reply, names[reply.giver], None if receiver is None else names[receiver])
             frames[reply.turn]["marks"].append("misread")
-            frames[reply.turn]["story"] = frames[reply.hint_turn]["story"] = story
+            frames[reply.turn]["stories"].append(story)
+            frames[reply.hint_turn]["stories"].append(story)
     return frames

@@ -20,6 +20,12 @@ class Reply(NamedTuple):
     differs: bool  # in which card is played, if any
     misplay: bool
 
+    @property
+    def clash(self) -> tuple[str, str]:
+        """What was meant and what was done, each in the one way that every text and page tells it."""
+        meant, done = ("play the one card touched" if len(some) == 3 else some[0] for some in (self.meant, self.done))
+        return meant, done
+
 
 def descriptions(board: Board, action: int, touched: Sequence[int]) -> list[str]:
     """The more telling first, since that one wins a tie."""

@@ -13,13 +13,25 @@ from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, Card
 
+Odds = list[tuple[int, float]]  # a mover's likeliest actions, with their probabilities
+
 
 class Game(NamedTuple):
     number: int  # of the deal
     score: int
     deck: list[Card]  # top card first
     actions: list[int]
-    likeliest: Sequence[list[tuple[int, float]]] = ()  # on each turn, the mover's (action, probability)
+    likeliest: Sequence[Odds] = ()  # on each turn
+    twins: Sequence[int] = ()  # on each turn of a pair's game, the move that the other policy would have made
+    people: Sequence[int] = ()  # the seats that people held, if agents held the others
+
+
+def decks_of(env: HanabiEnv, table: Position) -> np.ndarray:
+    """[games, cards], on the first turn. The first hands are the top of the deck."""
+    shape = len(table.alive), -1, env.num_colors * env.num_ranks
+    hands = np.array(table.state.player_hands).reshape(shape)
+    deck = np.array(table.state.deck).reshape(shape)
+    return np.hstack([hands, deck[:, hands.shape[1] :]]).argmax(-1)
 
 
 class Recorder:
@@ -27,44 +39,41 @@ class Recorder:
 
     def __init__(self, env: HanabiEnv, numbers: np.ndarray) -> None:
         self.env = env
-        self.likeliest = [list[list[tuple[int, float]]]() for _ in numbers]
-        self.games = [Game(int(n), 0, [], [], some) for n, some in zip(numbers, self.likeliest, strict=True)]
+        self.numbers = numbers
+        self.turns: list[tuple[np.ndarray, ...]] = []
 
-    def read_decks(self, table: Position) -> list[list[Card]]:
-        """On the first turn. The first hands are the top of the deck."""
-        shape = len(self.games), -1, self.env.num_colors * self.env.num_ranks
-        hands = np.array(table.state.player_hands).reshape(shape)
-        deck = np.array(table.state.deck).reshape(shape)
-        decks = np.hstack([hands, deck[:, hands.shape[1] :]]).argmax(-1).tolist()
-        return [[divmod(card, self.env.num_ranks) for card in cards] for cards in decks]
-
-    def note(self, turn: int, table: Position, logits: Array | None, action: Array | np.ndarray) -> None:
-        actions = np.array(action).tolist()
-        legal = np.array(table.legal[0])
+    def note(self, turn: int, table: Position, logits: Array, action: Array) -> None:
         if turn == 0:
-            for game, deck in zip(self.games, self.read_decks(table), strict=True):
-                game.deck.extend(deck)
-        for index in np.flatnonzero(np.array(table.alive)):
-            self.games[index].actions.append(actions[index])
-            self.likeliest[index].append([] if logits is None else top_three(np.asarray(logits)[index], legal[index]))
+            self.decks = decks_of(self.env, table)
+        self.turns.append(tuple(map(np.array, (table.alive, action, logits, table.legal[0]))))
+
+    def game(self, row: int, score: int, with_odds: bool = True) -> Game:
+        turns = [(action[row], logits[row], legal[row]) for alive, action, logits, legal in self.turns if alive[row]]
+        deck = [divmod(card, self.env.num_ranks) for card in self.decks[row].tolist()]
+        likeliest = [top_three(logits, legal) for _, logits, legal in turns if with_odds]
+        return Game(int(self.numbers[row]), int(score), deck, [int(action) for action, _, _ in turns], likeliest)
 
 
-def top_three(logits: np.ndarray, legal: np.ndarray) -> list[tuple[int, float]]:
+def top_three(logits: np.ndarray, legal: np.ndarray) -> Odds:
     moves = np.flatnonzero(legal)
     probs = softmax(np.nan_to_num(logits[moves]).astype(float))
     return [(int(moves[index]), float(probs[index])) for index in (-probs).argsort(kind="stable")[:3]]
 
 
-def record(env: HanabiEnv, seats: Sequence[LoadedPolicy], rules: Rules, numbers: np.ndarray) -> list[Game]:
+def record(
+    env: HanabiEnv, seats: Sequence[LoadedPolicy], rules: Rules, numbers: np.ndarray, worst: int | None = None
+) -> list[Game]:
+    """A batch's games in order, or only so many of the `worst`."""
     recorder = Recorder(env, numbers)
-    scores = play_batch(env, seats, rules, numbers, recorder.note).score.tolist()
-    return [game._replace(score=score) for game, score in zip(recorder.games, scores, strict=True)]
+    scores = np.array(play_batch(env, seats, rules, numbers, recorder.note).score)[numbers < rules.num_games]
+    rows = scores.argsort(kind="stable")[:worst].tolist() if worst else range(len(scores))
+    return [recorder.game(row, scores[row]) for row in rows]
 
 
 def follow(
-    env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], size: int
+    env: HanabiEnv, policies: Sequence[LoadedPolicy], games: Sequence[Game], size: int, absent: np.ndarray | None = None
 ) -> Iterator[tuple[int, Position, np.ndarray, list[Players], list[Array]]]:
-    """Each policy watches the games from every seat, in a batch of `size`.
+    """Each policy watches the games in a batch of `size`, from every seat but `absent` [policies, games, seats].
 
     For each turn -> (the turn, the position, the moves that were made, each policy's seats, its logits as the mover).
     """
@@ -73,6 +82,8 @@ def follow(
     cards = np.eye(env.num_colors * env.num_ranks, dtype=np.float32).reshape(-1, env.num_colors, env.num_ranks)
     decks = cards[np.array([game.deck for game in games]) @ (env.num_ranks, 1)]
     teams = [Players([policy] * env.num_agents, np.array([game.number for game in games])) for policy in policies]
+    for team, where in zip(teams, [] if absent is None else absent, strict=False):
+        team.absent[: len(where)] = where
     table = open_table(env, decks, lengths > 0, any(team.watching for team in teams))
     for turn in range(lengths.max()):
         action = np.array([game.actions[turn] if turn < len(game.actions) else 0 for game in games], np.int32)

@@ -16,6 +16,7 @@ from hanabi_xp.game import HanabiEnv, differences, standard_game
 from hanabi_xp.games.board import Board, Card, encode
 from hanabi_xp.games.hanab_live import PRESENT_FOLDER, SUITS, Move, obstacle, options_of, read_move, variant_of, whole
 from hanabi_xp.games.record import Game
+from hanabi_xp.upgrade import people_of
 
 ENDINGS = ".json", ".safetensors"
 
@@ -26,6 +27,7 @@ class Record(NamedTuple):
     deck: list[Card]
     moves: Sequence[Move | int]  # An int is JaxMARL's action.
     score: int | None = None
+    people: Sequence[int] = ()  # the seats that people held, if agents held the others
 
 
 class Unplayable(UserError):
@@ -55,7 +57,7 @@ def blaming(where: object, what: str) -> Iterator[None]:
         raise Unplayable(str(because(f"{where} is not {what}", error)), f"something that is not {what}") from None
 
 
-def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
+def from_hanab_live(where: str, data: dict[str, Any], people: Sequence[int] = ()) -> Record:
     players = len(data.get("playerNames") or data["players"])
     if what := obstacle(data, players):
         raise Unplayable(f"{where} has {what}, which we cannot play from its turn 1", what)
@@ -77,7 +79,7 @@ def from_hanab_live(where: str, data: dict[str, Any]) -> Record:
                 break
             targets = places if move.kind in ("play", "discard") else seats
             moves.append(move._replace(target=targets.index(move.target)))
-    return Record(where, game, [deck[place] for place in places], moves)
+    return Record(where, game, [deck[place] for place in places], moves, people=people)
 
 
 def from_ah2ac2(path: Path) -> Iterator[Record]:
@@ -91,15 +93,16 @@ def from_ah2ac2(path: Path) -> Iterator[Record]:
 
 
 def game_files(paths: Sequence[Path]) -> list[Path]:
-    """Each once, however often it is named. A game that we wrote in both of hanab.live's forms counts once too."""
+    """Each once, however often it is named. Of a game that we wrote in both of hanab.live's forms, the whole one."""
     files: dict[Path, Path] = {}
     for path in paths:
-        if path.is_dir():
-            files |= {file.resolve(): file for file in files_below(path) if file.suffix.lower() in ENDINGS}
-        else:
-            files[path.resolve()] = path
-    twins = {file.parent / PRESENT_FOLDER / file.name for file in files}
-    return [file for real, file in files.items() if real not in twins]
+        found = [file for file in files_below(path) if file.suffix.lower() in ENDINGS] if path.is_dir() else [path]
+        for file in found:
+            folder = file.resolve().parent
+            if folder.name == PRESENT_FOLDER and folder.with_name(file.name).is_file():
+                file = folder.with_name(file.name)
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
 
 
 def read_json(file: Path, skipped: Counter[str] | None) -> list[Record]:
@@ -111,7 +114,8 @@ def read_json(file: Path, skipped: Counter[str] | None) -> list[Record]:
     records = []
     for where, game in games.items():
         with skipping(skipped), blaming(where, "a whole game of hanab.live"):
-            records.append(from_hanab_live(str(where), game))
+            people = game["people"] if "people" in game else people_of(file, game)
+            records.append(from_hanab_live(str(where), game, people))
     return records
 
 
@@ -181,4 +185,4 @@ def checked(env: HanabiEnv, game: GameSize, record: Record) -> Game:
         raise Unplayable(
             f"{where} is listed with {record.score} points, but its moves score {board.score}", "a wrong score"
         )
-    return Game(0, board.score, record.deck, actions)
+    return Game(0, board.score, record.deck, actions, people=record.people)

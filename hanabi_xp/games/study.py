@@ -1,171 +1,166 @@
 """People's games with agents, each saved after every move, so that it goes on after a restart."""
 
-import json
 import random
-from collections import Counter
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
-from hanabi_xp.checkpoint import FORMAT, write_json
-from hanabi_xp.errors import UserError, require, users_code
+from hanabi_xp.errors import UserError, require
 from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.play import Rules
-from hanabi_xp.game import standard_game
 from hanabi_xp.games import files
+from hanabi_xp.games.archive import Archive, Saved
 from hanabi_xp.games.frames import Frame, frames_of
 from hanabi_xp.games.page import replays
+from hanabi_xp.games.record import Game
 from hanabi_xp.games.sitting import Sitting
-from hanabi_xp.report import files as users_folder
-from hanabi_xp.report.formats import Column, Table, as_csv
 
-MAX_OPEN = 200  # games that have begun and not ended
+MAX_SITTINGS = 200  # games held in memory. Any other is taken up from its record.
+MAX_GAMES = 100_000  # in one study
 MAX_NAME = 40
-COLUMNS = "file", "person", "seat", "partner", "finished", "score", "turns", "began", "last_move"
+LEFT_AFTER = timedelta(minutes=10)  # with no move, a game no longer counts in the balance of partners
 
 
 class Unfit(UserError):
     """A request that cannot be met. The message is for the person who made it."""
 
 
-@dataclass
-class Saved:
-    """A file in study/."""
-
-    number: int  # of the deal, and of the game's files
-    seed: int
-    person: str
-    seat: int
-    partner: str  # its name
-    weights: str  # their hash, or a partner file's name
-    began: str
-    actions: list[int] = field(default_factory=list)
-    times: list[str] = field(default_factory=list)  # of each action
-    finished: bool = False
-    score: int = 0
+def now(less: timedelta = timedelta()) -> str:
+    return (datetime.now(UTC) - less).isoformat(timespec="milliseconds")
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def identity_of(person: str) -> str:
+    """Equal for names that differ only in case, in their Unicode form, or in marks that cannot be seen."""
+    visible = "".join(char for char in person if unicodedata.category(char) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
 
-def replay_of(sitting: Sitting, partner: str, name: str) -> Frame:
-    agents = [None if seat == sitting.person else 0 for seat in range(sitting.env.num_agents)]
-    return replays(sitting.env, sitting.players.seats[:1], [partner], {name: (agents, sitting.game)}, 1)[0]
+def name_in(request: Frame) -> str:
+    person = " ".join(unicodedata.normalize("NFC", str(request.get("name") or "")).split())
+    person = "".join(char for char in person if unicodedata.category(char) != "Cf" or char in "\u200c\u200d")
+    if not (identity_of(person) and identity_of(person).isprintable() and len(person) <= MAX_NAME):
+        raise Unfit(f"Give a name of 1 to {MAX_NAME} characters")
+    return person
 
 
 class Study:
     """Its methods take a person's name, and give what that person's browser may know."""
 
-    def __init__(self, lineup: Lineup, seat: int) -> None:
+    def __init__(self, lineup: Lineup, seat: int, seed: int | None = None) -> None:
         self.lineup = lineup
+        self.env = lineup.env
         self.seat = seat
-        self.out = lineup.args.out
-        self.partners = [entry.weights or entry.path.name for entry in lineup.entries]
-        require(len(set(self.partners)) == len(self.partners), "two PATHs have one name or the same weights: drop one")
-        users_folder.require_room(self.out, ["games.csv"])
-        self.games = [self.read(path) for path in self.out.glob("study/game_*.json")]
-        self.games.sort(key=lambda saved: saved.number)
-        self.sittings: dict[int, Sitting] = {}  # of the open games, by their numbers
+        self.names = lineup.short_names
+        self.hashes = [policy.entry.weights or policy.code for policy in lineup.policies]
+        self.archive = Archive(self.env, lineup.args.out)
+        self.sittings: dict[int, Sitting] = {}  # by the games' numbers, the longest idle first
+        self.numbers = defaultdict[str, list[int]](list)  # of each person's games
+        for saved in self.archive.games.values():
+            self.numbers[identity_of(saved.person)].append(saved.number)
+            problem = f"{files.record_of(self.archive.out, saved.number)} is unfinished, with {saved.partner}"
+            way_out = "give the same PATHs, unedited, or choose another --out"
+            require(saved.finished or self.partner_of(saved) is not None, f"{problem}: {way_out}")
+        self.seed = files.seed_of(self.archive.out, seed)
+        self.archive.catch_up()
 
-    def read(self, path: Path) -> Saved:
-        with users_code(f"{path} is damaged: restore it, or choose another --out"):
-            data = json.loads(path.read_bytes())
-            require(data.pop("format") <= FORMAT, f"{path} has a newer format: upgrade")
-            game = data.pop("game")
-            saved = Saved(**data)
-        way_out = "give the same PATHs, or choose another --out"
-        require(game == self.lineup.game, f"{path} is of another game: {way_out}")
-        require(
-            saved.finished or saved.weights in self.partners, f"{path} is unfinished, with {saved.partner}: {way_out}"
-        )
-        return saved
+    def partner_of(self, saved: Saved) -> int | None:
+        """Among the PATHs. Two partner files may be one code with other weights, and then their names decide."""
+        entries = self.lineup.entries
+        found = [index for index, one in enumerate(self.hashes) if saved.weights in (one, entries[index].path.name)]
+        if len(found) > 1:
+            found = [index for index in found if self.names[index] == saved.partner]
+        return found[0] if found else None
 
-    def sit(self, partner: int, seat: int, seed: int, number: int) -> Sitting:
-        seats = [self.lineup.policies[partner]] * self.lineup.env.num_agents
-        return Sitting(self.lineup.env, seats, seat, Rules(1, seed, self.lineup.args.sample), number)
+    def sit(self, partner: int, seat: int, rules: Rules, number: int) -> Sitting:
+        return Sitting(self.env, [self.lineup.policies[partner]] * self.env.num_agents, seat, rules, number)
 
     def warm_up(self) -> None:
         """Compile all that a move needs, so that no person waits for that."""
-        for partner in range(len(self.partners)):
-            sitting = self.sit(partner, self.seat, 0, 0)
+        for partner in range(len(self.names)):
+            sitting = self.sit(partner, 1, self.lineup.args.rules._replace(seed=0), 0)
             sitting.move(sitting.agents_move())
-            replay_of(sitting, "", "")
-            sitting.players.finish(sitting.table)
+            self.replay(sitting.game, partner, 1, "")
+            sitting.leave()
 
-    def sitting_of(self, saved: Saved) -> Sitting:
-        sitting = self.sittings.get(saved.number)
-        if not sitting:
-            sitting = self.sit(self.partners.index(saved.weights), saved.seat, saved.seed, saved.number)
-            for action in saved.actions:
-                sitting.move(action)
+    def take_up(self, saved: Saved, partner: int) -> Sitting:
+        """It leaves the memory meanwhile. So if a move fails halfway, the game is played again from its record."""
+        if sitting := self.sittings.pop(saved.number, None):
+            return sitting
+        sample = self.lineup.args.sample if saved.sample is None else saved.sample
+        sitting = self.sit(partner, saved.seat, Rules(1, saved.seed, sample), saved.number)
+        for action in saved.actions:
+            sitting.move(action)
+        sitting.likeliest[: len(saved.likeliest)] = saved.likeliest
         return sitting
 
-    def save(self, saved: Saved, sitting: Sitting) -> None:
-        saved.actions = list(sitting.game.actions)
-        saved.times += [now()] * (len(saved.actions) - len(saved.times))
-        saved.finished = sitting.board.over
-        saved.score = sitting.board.score
-        game = self.lineup.game
-        write_json(self.out / "study" / f"game_{saved.number:03}.json", dict(format=FORMAT, game=game, **asdict(saved)))
-        names = [f"seat {x}: {saved.person if x == saved.seat else saved.partner}" for x in range(game["num_players"])]
-        text_only = game != standard_game(game["num_players"])
-        files.write(sitting.env, sitting.game, names, self.out / f"game_{saved.number:03}", text_only, saved.times)
+    def move(self, sitting: Sitting, action: int) -> None:
+        sitting.move(action)
+        saved = self.archive.games[sitting.number]
+        game = sitting.game
+        saved = replace(saved, actions=game.actions, likeliest=list(game.likeliest), times=[*saved.times, now()])
+        self.archive.save(replace(saved, finished=sitting.board.over, score=game.score))
 
-    def write_csv(self) -> None:
-        rows = []
-        for saved in self.games:
-            last_move = saved.times[-1] if saved.times else None
-            rows.append(
-                vars(saved) | dict(file=f"game_{saved.number:03}", turns=len(saved.actions), last_move=last_move)
-            )
-        table = Table([Column(name, (f"{{{name}}}",)) for name in COLUMNS], rows)
-        users_folder.write(self.out, {"games.csv": as_csv(table)})
-
-    def begin(self, person: str) -> None:
-        """With a partner that this person has met least, and of those one that everyone has."""
-        if sum(not saved.finished for saved in self.games) >= MAX_OPEN:
-            raise Unfit(f"{MAX_OPEN} games are open, which is the most: try later")
-        own = Counter(saved.weights for saved in self.games if saved.person == person)
-        every = Counter(saved.weights for saved in self.games)
-        weights = min(self.partners, key=lambda one: (own[one], every[one], random.random()))
-        name = self.lineup.short_names[self.partners.index(weights)]
-        saved = Saved(files.claim_number(self.out), self.lineup.args.seed, person, self.seat, name, weights, now())
-        self.games.append(saved)
-        self.save(saved, self.sitting_of(saved))
+    def begin(self, person: str, own: list[Saved]) -> Saved:
+        """With a partner that this person has met least. Of those, one with the fewest games finished or going on."""
+        if len(self.archive.games) >= MAX_GAMES:
+            raise Unfit(f"This study has {MAX_GAMES:,} games, which is the most")
+        lately = now(LEFT_AFTER)
+        counted = [x for x in self.archive.games.values() if x.finished or [x.began, *x.times[-1:]][-1] > lately]
+        met, every = Counter(map(self.partner_of, own)), Counter(map(self.partner_of, counted))
+        partner = min(range(len(self.names)), key=lambda one: (met[one], every[one], random.random()))
+        name, weights = self.names[partner], self.hashes[partner]
+        if any(saved.partner == name and self.partner_of(saved) != partner for saved in self.archive.games.values()):
+            name += f" ({weights[:6]})"
+        number = self.archive.new_number()
+        saved = Saved(number, self.seed, person, self.seat, name, weights, now(), self.lineup.args.sample)
+        self.archive.save(saved)
+        self.numbers[identity_of(person)].append(number)
+        return saved
 
     def answer(self, what: str, request: Frame) -> Frame:
         """To "join", "move" or "again". A request that names an earlier game or turn changes nothing."""
-        person = " ".join(str(request.get("name") or "").split())
-        if not (0 < len(person) <= MAX_NAME and person.isprintable()):
-            raise Unfit(f"Give a name of 1 to {MAX_NAME} characters")
-        own = [saved for saved in self.games if saved.person.casefold() == person.casefold()]
-        is_current = request.get("game") == str(len(own))
-        can_show = own and own[-1].weights in self.partners
-        if not can_show or (what == "again" and is_current and own[-1].finished):
-            self.begin(own[0].person if own else person)
-            own.append(self.games[-1])
-        saved = own[-1]
-        sitting = self.sitting_of(saved)
-        self.sittings.pop(saved.number, None)  # If a move fails halfway, the game is played again from its file.
+        person = name_in(request)
+        own = [self.archive.games[number] for number in self.numbers.get(identity_of(person), [])]
+        wants_another = what == "again" and request.get("game") == str(len(own))
+        if all(saved.finished for saved in own) and (not own or wants_another or self.partner_of(own[-1]) is None):
+            own.append(self.begin(own[0].person if own else person, own))
+        saved = next((saved for saved in own if not saved.finished), own[-1])
+        name = str(own.index(saved) + 1)
+        partner = self.partner_of(saved) or 0
+        move = request if what == "move" and request.get("game") == name else {}
+        try:
+            if not saved.finished:
+                self.play_on(self.take_up(saved, partner), move)
+        finally:
+            self.archive.catch_up()
+        saved = self.archive.games[saved.number]
+        is_made = (move.get("turn"), move.get("action")) in list(enumerate(saved.actions))
+        shown = self.shown(saved, partner, name)
+        return dict(name=saved.person, seat=saved.seat, over=saved.finished, made=is_made, game=shown)
 
-        if what == "move" and is_current and request.get("turn") == sitting.board.turn and sitting.is_persons_turn:
-            action = request.get("action")
+    def play_on(self, sitting: Sitting, move: Frame) -> None:
+        """The person's move, if it is for this turn, and then the agents'."""
+        if move.get("turn") == sitting.board.turn and sitting.is_persons_turn:
+            action = move.get("action")
             if type(action) is not int or sitting.board.objection(action):
+                self.sittings[sitting.number] = sitting
                 raise Unfit("That move is not legal")
-            sitting.move(action)
-            self.save(saved, sitting)
+            self.move(sitting, action)
         while not sitting.board.over and not sitting.is_persons_turn:
-            sitting.move(sitting.agents_move())
-            self.save(saved, sitting)
-        if what != "move" or saved.finished:
-            self.write_csv()
-        return dict(seat=saved.seat, over=saved.finished, game=self.shown(saved, sitting, str(len(own))))
+            self.move(sitting, sitting.agents_move())
+        if not sitting.board.over:
+            self.sittings[sitting.number] = sitting
+        if len(self.sittings) > MAX_SITTINGS:
+            self.sittings.pop(next(iter(self.sittings))).leave()
 
-    def shown(self, saved: Saved, sitting: Sitting, name: str) -> Frame:
+    def replay(self, game: Game, partner: int, seat: int, name: str) -> Frame:
+        agents = [None if other == seat else 0 for other in range(self.env.num_agents)]
+        return replays(self.env, [self.lineup.policies[partner]], [self.names[partner]], {name: (agents, game)}, 1)[0]
+
+    def shown(self, saved: Saved, partner: int, name: str) -> Frame:
         if saved.finished:
-            return replay_of(sitting, saved.partner, name)
-        self.sittings[saved.number] = sitting
-        seats = ["you" if seat == saved.seat else "your partner" for seat in range(sitting.env.num_agents)]
-        frames = frames_of(sitting.env, sitting.game, saved.seat)
+            return self.replay(saved.game(self.env), partner, saved.seat, name)
+        seats = ["you" if seat == saved.seat else "your partner" for seat in range(self.env.num_agents)]
+        frames = frames_of(self.env, saved.game(self.env), saved.seat, is_live=True)
         return dict(id=name, seats=seats, agents=[None] * len(seats), frames=frames)

@@ -65,6 +65,7 @@ function face(rules, card, isHidden, options) {
     options.picked === card.id && "picked",
   ];
   const attributes = {
+    id: `card-${card.id}`,
     "data-card": card.id,
     "aria-label": `${name || "unknown"} ${rank === null ? "card" : rank + 1}`,
   };
@@ -111,6 +112,7 @@ function seat(rules, game, frame, number, options) {
       el("span.number", {}, `slot ${slot + 1}`),
       face(rules, card, isHidden, options),
       leftOpen(rules, card),
+      (options.hints ?? []).filter((hint) => hint.cards.includes(card.id)).map((hint) => hintChip(rules, hint)),
       own.map((move) => chances(game, frame, move, move.kind)),
       believed && belief(rules, believed),
     );
@@ -120,8 +122,8 @@ function seat(rules, game, frame, number, options) {
     .map((move) => el("div.row", {}, hintChip(rules, move), chances(game, frame, move)));
   const agent = game.agents[number];
   const isMoving = number === frame.seat && !frame.over;
-  const believes =
-    number === frame.seat && moves.length > 0 && frame.belief && el("span.faint", {}, " · with what it believes");
+  const keeps = frame.belief ? " · with what it believes" : " · keeps no belief";
+  const believes = number === frame.seat && moves.length > 0 && agent !== null && el("span.faint", {}, keeps);
   return el(
     `section.panel.seat.${isMoving ? "moving" : ""}`,
     { "data-seat": number },
@@ -132,17 +134,16 @@ function seat(rules, game, frame, number, options) {
       el("div.hand", {}, slots),
       hints.length > 0 && el("div.offers", {}, el("h3", {}, "Hints to this hand"), hints),
     ),
-    options.below?.(number),
   );
 }
 
-/** options: viewer (a seat or null), touched (cards), and while a person is to move pick, picked and below. */
+/** options: viewer (a seat or null), touched (cards), and in a person's game pick, picked and the hints to mark. */
 export function table(rules, game, frame, options) {
   const seats = game.seats.map((_, number) => seat(rules, game, frame, number, options));
-  return el(`div.stack.${seats.length > 2 ? "crowded" : ""}`, {}, board(rules, frame), seats);
+  return el(`div.stack.table.${seats.length > 2 ? "crowded" : ""}`, {}, board(rules, frame), seats);
 }
 
 export function log(game, turn) {
   const lines = game.frames.slice(0, turn).map((frame, index) => el("li", {}, `${index + 1}. ${frame.made.text}`));
-  return el("section.panel", {}, el("h3", {}, "Moves so far"), el("ol.log", {}, lines.reverse()));
+  return el("section.panel.moves", {}, el("h3", {}, "Moves so far"), el("ol.log", {}, lines.reverse()));
 }

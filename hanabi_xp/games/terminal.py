@@ -53,6 +53,7 @@ def position(board: Board, person: int, reveal: bool = False) -> str:
 
     deck = len(board.deck) - board.drawn
     lines = [f"Turn {board.turn + 1}: {board.hints} hint tokens, {board.lives} lives, {deck} cards in the deck"]
+    lines += [board.notice()] if board.notice() else []
     lines.append(row("Piles", [board.named((color, height - 1) for color, height in enumerate(board.heights))]))
     lines.append(row("Discarded", [board.named(sorted(board.discards)) or "none"]))
     lines += ["", row("Slot", range(1, env.hand_size + 1))]
@@ -127,9 +128,9 @@ def play(
     while not board.over:
         action = ask(board) if sitting.is_persons_turn else sitting.agents_move()
         if action is None:
-            sitting.players.finish(sitting.table)
+            sitting.leave()
             break
-        print(inked(board.narrate(action)))
+        print(inked(board.narrate(action, person)))
         sitting.move(action)
         keep(sitting.game)
     remark = "" if board.over else ", unfinished"

@@ -13,7 +13,7 @@ from hanabi_xp.evaluation.schema import Evaluation, reading, results_file
 from hanabi_xp.report import files
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.figures import Look, all_pairs_met, draw, draw_against, panels
-from hanabi_xp.report.formats import as_files
+from hanabi_xp.report.formats import as_files, as_text
 from hanabi_xp.report.learning import learning_curves, unplayed
 from hanabi_xp.report.tables import make_tables
 
@@ -54,6 +54,8 @@ class Args:
     """matplotlib styles, by name or as files, for the fonts and sizes"""
     smooth: int = 0
     """average each of a learning curve's 100 points with this many on each side"""
+    baseline: str | None = None
+    """a group, given as in --rename: write only how the other groups differ from it, those of --beside too"""
 
 
 def load(path: Path, side_by_side: bool) -> Evaluation:
@@ -62,7 +64,7 @@ def load(path: Path, side_by_side: bool) -> Evaluation:
     with reading(path) as results:
         # A file that is not whole fails here, where the failure is blamed on it.
         make_tables(results)
-        arranged([results], [], [])
+        arranged([results])
         if not all_pairs_met(results) and side_by_side:
             players = results["game"]["num_players"]
             if players > 2:
@@ -94,9 +96,19 @@ def main() -> None:
     if args.x and (args.beside or curves_only):
         raise UserError("--x draws one evaluation's scores: drop --beside, --curves, --metrics and --smooth")
     require(args.smooth >= 0, f"--smooth must be 0 or more, not {args.smooth}")
-    loaded = [load(path, bool(args.beside) and not curves_only) for path in (args.results, *args.beside)]
-    evaluations = arranged(loaded, args.order, args.rename, args.math)
+    compares = args.baseline is not None
+    if compares and (args.figures or curves_only or args.x):
+        raise UserError("--baseline writes a table and no figure: drop --figures, --x and the flags of learning curves")
+    loaded = [
+        load(path, bool(args.beside) and not curves_only and not compares) for path in (args.results, *args.beside)
+    ]
+    require(not compares or all(x["num_games"] for x in loaded), "--baseline needs evaluations: run xp_eval.py first")
+    evaluations = arranged(loaded, args.order, args.rename, args.math, args.baseline)
     out = args.out or results_file(args.results).parent
+    if compares:
+        table = make_tables(evaluations[0])["differences"]
+        files.write(out, as_files({"differences": table}))
+        return print(f"{as_text(table)}This table is {out / 'differences.md'}.")
     look = Look(args.title, args.color_range, args.math, args.style)
     with look.in_force(evaluations):
         figures = own_figure(args, evaluations, curves_only, look)

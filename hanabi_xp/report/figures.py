@@ -187,7 +187,7 @@ def steps(results: Evaluation) -> Figure | None:
 def with_each_partner(results: Evaluation) -> Figure | None:
     if not (rows := against_rows(results)):
         return None
-    partners = rows[0][1]["partners"]
+    partners = dict(sorted({one["policy"]: one["sp"] for _, row in rows for one in row["partners"]}.items()))
     places = np.arange(len(partners))
     figure = Picture(layout="constrained")
     axes = figure.subplots()
@@ -195,11 +195,12 @@ def with_each_partner(results: Evaluation) -> Figure | None:
     for number, (group, row) in enumerate(rows):
         color, lap = ink(number)
         means, errors = np.transpose([(one["mean"], 2 * one["sem"]) for one in row["partners"]])
-        xs = places + 0.5 * (number - (len(rows) - 1) / 2) / len(rows)
+        met = places[[list(partners).index(one["policy"]) for one in row["partners"]]]
+        xs = met + 0.5 * (number - (len(rows) - 1) / 2) / len(rows)
         points = axes.errorbar(xs, means, errors, color=color, marker=marker(lap), linestyle="")
         legend.append((points[0], f"{marked(group['name'], group)}: {row['mean']:.2f}"))
-    (own,) = axes.plot(places, [one["sp"] for one in partners], "_", color="0.5", markersize=22, markeredgewidth=2)
-    names = [results["policies"][one["policy"]]["name"] for one in partners]
+    (own,) = axes.plot(places, list(partners.values()), "_", color="0.5", markersize=22, markeredgewidth=2)
+    names = [results["policies"][index]["name"] for index in partners]
     axes.set_xticks(places, names, rotation=30, ha="right", rotation_mode="anchor")
     axes.set(
         xlabel="partner", ylabel="mean score", xlim=(-0.5, len(places) - 0.5), ylim=(0, perfect_score(results["game"]))

@@ -1,39 +1,37 @@
-"""Write into a user's folder, and replace only what we wrote there.
-
-A figure says in its metadata that it is ours. A table cannot, so a hidden file lists the hashes of those that we wrote.
-"""
+"""Write into a user's folder, and replace only what we wrote there. A hidden file lists those, with their hashes."""
 
 import hashlib
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
+from hanabi_xp.checkpoint import as_json, replacing
 from hanabi_xp.errors import require
-from hanabi_xp.upgrade import is_unmarked_output
+from hanabi_xp.upgrade import is_marked_figure, listed_games
 
 LEDGER = ".hanabi-xp"
-MARK = "Drawn by hanabi-xp"
-MARK_KEYS = {".png": "Software", ".pdf": "Creator"}
 WAY_OUT = "and would be lost: move it, or choose another --out"
 
 
-def ledger_line(name: str, contents: bytes) -> str:
-    return f"{hashlib.sha256(contents).hexdigest()}  {name}\n"
+def ours(folder: Path) -> set[str]:
+    """The names of the files that are still as we wrote them."""
+    ledger = (folder / LEDGER).read_text("utf-8") if (folder / LEDGER).exists() else ""
+    listed = set(re.findall(r"(?m)([0-9a-f]{64})  (.+)$", ledger))
+    there = {name for _, name in listed if (folder / name).is_file() and ".." not in name}
+    unchanged = {name for name in there if (hashlib.sha256((folder / name).read_bytes()).hexdigest(), name) in listed}
+    return unchanged | listed_games(folder)
 
 
-def is_ours(path: Path) -> bool:
-    ledger = path.with_name(LEDGER).read_text("utf-8") if path.with_name(LEDGER).exists() else ""
-    if f"  {path.name}\n" in ledger:
-        return ledger_line(path.name, path.read_bytes()) in ledger
-    return (path.suffix in MARK_KEYS and MARK.encode() in path.read_bytes()) or is_unmarked_output(path)
-
-
-def require_room(folder: Path, names: Iterable[str]) -> None:
-    for path in (folder / name for name in names):
-        require(not path.exists() or is_ours(path), f"{path} is not as this project wrote it, {WAY_OUT}")
+def require_room(folder: Path, names: Iterable[str], own: set[str] | None = None) -> None:
+    own = ours(folder) if own is None else own
+    for name in names:
+        is_free = name in own or not (folder / name).exists() or is_marked_figure(folder / name)
+        require(is_free, f"{folder / name} is not as this project wrote it, {WAY_OUT}")
 
 
 def require_own_json(path: Path, *keys: str) -> None:
@@ -45,20 +43,37 @@ def require_own_json(path: Path, *keys: str) -> None:
     require(is_own, f"{path} was not written by this command, {WAY_OUT}")
 
 
-def write(folder: Path, files: Mapping[str, str | Figure], stale: Iterable[str] = ()) -> None:
-    """All of these files or none. Ours among the `stale` are removed, so that they do not pass for new ones."""
-    require_room(folder, files)
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / name for name in stale):
-        if path.is_file() and is_ours(path):
-            path.unlink()
-    for name, contents in files.items():
-        path = folder / name
-        data = io.BytesIO()
-        if isinstance(contents, Figure):
-            contents.savefig(data, format=path.suffix[1:], metadata={MARK_KEYS[path.suffix]: MARK})
-        else:
-            data.write(contents.encode())
+def as_bytes(name: str, contents: str | Figure) -> bytes:
+    if isinstance(contents, str):
+        return contents.encode()
+    data = io.BytesIO()
+    contents.savefig(data, format=name.rpartition(".")[2])
+    return data.getvalue()
+
+
+def write(
+    folder: Path,
+    files: Mapping[str, Any] | Iterable[tuple[str, str]],  # by name, each a text or a Figure
+    stale: Iterable[str] = (),
+    results: Mapping[str, object] | None = None,
+) -> None:
+    """All of these files or none, with the JSON files of `results`, which `require_own_json` has allowed.
+
+    Then ours among the `stale` are removed, so that they do not pass for new ones.
+    """
+    own = ours(folder)
+    hashes = {}
+    with replacing() as draft:
+        for name, contents in files.items() if isinstance(files, Mapping) else files:
+            require_room(folder, [name], own)
+            data = as_bytes(name, contents)
+            draft(folder / name, data)
+            hashes[name] = hashlib.sha256(data).hexdigest()
+        for name, value in (results or {}).items():
+            draft(folder / name, as_json(value).encode())
+        if hashes:
             with open(folder / LEDGER, "a", encoding="utf-8") as ledger:
-                ledger.write(ledger_line(name, data.getvalue()))
-        path.write_bytes(data.getvalue())
+                ledger.writelines(f"{hashed}  {name}\n" for name, hashed in hashes.items())
+    for name in set(stale) - hashes.keys():
+        if name in own or is_marked_figure(folder / name):
+            (folder / name).unlink(missing_ok=True)

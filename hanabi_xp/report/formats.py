@@ -100,8 +100,9 @@ def values(table: Table) -> tuple[list, list]:
 
 def as_csv(table: Table) -> str:
     names, rows = values(table)
-    # A spreadsheet would run a name that begins like a formula.
-    rows = [[f"'{x}" if isinstance(x, str) and x.lstrip()[:1] in "=+-@" else x for x in row] for row in rows]
+    # A spreadsheet would run a cell that begins like a formula, and in many countries a semicolon begins a cell.
+    formula = re.compile(r'(^|[;\t])(?=[\s"]*[-=+@])')
+    rows = [[formula.sub(r"\1'", x) if isinstance(x, str) else x for x in row] for row in rows]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([names, *rows])
     return text.getvalue()

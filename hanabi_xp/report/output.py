@@ -3,7 +3,6 @@
 from pathlib import Path
 from statistics import fmean
 
-from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import because
 from hanabi_xp.evaluation.schema import Evaluation, Group
 from hanabi_xp.evaluation.stats import FEWEST_SEEDS
@@ -26,8 +25,7 @@ def save(results: Evaluation, out: Path) -> None:
     figures = {f"{name}.png": figure for name, figure in draw(results).items()}
     stale = OUTPUTS + [path.name for path in out.glob("by_*.png") if (out / "results.json").exists()]
     with PLAIN.in_force([results]):
-        files.write(out, {**as_files(make_tables(results)), **figures}, stale)
-    write_json(out / "results.json", results)
+        files.write(out, {**as_files(make_tables(results)), **figures}, stale, {"results.json": results})
 
 
 def figures_in(out: Path) -> list[Path]:
@@ -38,8 +36,9 @@ def as_report(results: Evaluation) -> str:
     tables = make_tables(results)
     games = results["num_games"]
     if "against" in tables:
-        lines = [as_text(tables[name]) for name in ("against", "key") if name in tables]
-        return "\n".join([*lines, f"{games:,} games in each seat. An interval takes in the seeds from {FEWEST_SEEDS}."])
+        lines = [as_text(tables[name]) for name in ("against", "key", "differences") if name in tables]
+        needs = f"An interval needs one policy, or {FEWEST_SEEDS} seeds or more."
+        return "\n".join([*lines, f"{games:,} games in each seat. {needs}"])
     lines = [as_text(table) for table in tables.values()]
     if all_pairs_met(results) and len(groups := final_groups(results)) > 1:
         pool = {index for group in groups for index in group["policies"]}

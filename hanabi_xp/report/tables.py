@@ -9,7 +9,7 @@ from hanabi_xp.evaluation.stats import FEWEST_SEEDS
 from hanabi_xp.report.formats import Column, Row, Table
 from hanabi_xp.upgrade import completed_results
 
-TABLES = "table1", "table2", "intervals", "against", "key"
+TABLES = "table1", "table2", "intervals", "against", "key", "differences"
 NAME = Column("", ("{name}",))
 SP = Column("SP", ("{sp_mean:.2f} ± {sp_std:.2f}", "{sp_mean:.2f} (s.e. {sp_sem:.2f})"))
 XP = Column("XP", ("{xp_mean:.2f} ± {xp_std:.2f}",))
@@ -117,13 +117,37 @@ def against_table(results: Evaluation) -> Table | None:
     for group, row in against_rows(results):
         worst = min(row["partners"], key=lambda partner: partner["mean"])
         low, high = row["ci95"] or (None, None)
-        found = dict(
-            low=low, high=high, worst=worst["mean"], worst_partner=results["policies"][worst["policy"]]["name"]
-        )
-        rows.append({**row, **found, **row_of(results, group)})
-    columns = [NAME, SEEDS, Column("With the partners", ("{mean:.2f}",)), Column("95%", ("[{low:.2f}, {high:.2f}]",))]
-    columns += [Column("over", ("{ci95_over}",)), Column("Worst", ("{worst:.2f}, with {worst_partner}",))]
-    return Table([*columns, Column("Of the partners' own", ("{share:.0%}",))], rows) if rows else None
+        name = results["policies"][worst["policy"]]["name"]
+        found = dict(low=low, high=high, worst=worst["mean"], worst_partner=name)
+        seeds = dict(worst_seed=row["worst"], best_seed=row["best"]) if len(row["policies"]) > 1 else {}
+        rows.append({**row, **found, **seeds, **row_of(results, group)})
+    columns = [
+        NAME,
+        SEEDS,
+        Column("With the partners", ("{mean:.2f}",)),
+        Column("95%", ("[{low:.2f}, {high:.2f}]",), optional=True),
+        Column("over", ("{ci95_over}",), optional=True),
+        Column("Seeds, worst to best", ("{worst_seed:.2f} to {best_seed:.2f}",), optional=True),
+        Column("Worst partner", ("{worst:.2f}, with {worst_partner}",)),
+        Column("Of the partners' own", ("{share:.0%}",)),
+    ]
+    return Table(columns, rows) if rows else None
+
+
+def differences_table(results: Evaluation) -> Table | None:
+    titles = dict(sp="SP", xp="XP", gap="SP - XP", against="With the partners")
+    rows: list[Row] = [dict(row) for row in results.get("differences", [])]
+    columns = [NAME, Column("less", ("{baseline}",))]
+    for kind, title in titles.items():
+        for row in rows:
+            if difference := row.get(kind):
+                row[f"{kind}_mean"] = difference["mean"]
+                row[f"{kind}_low"], row[f"{kind}_high"] = difference["ci95"] or (None, None)
+        if any(row.get(kind) for row in rows):
+            mean = f"{{{kind}_mean:+.2f}}"
+            interval = f"[{{{kind}_low:+.2f}}, {{{kind}_high:+.2f}}]"
+            columns.append(Column(title, (f"{mean} {interval}", f"{mean} (too few seeds)")))
+    return Table(columns, rows) if rows else None
 
 
 def key(groups: Sequence[Group]) -> Table | None:
@@ -141,7 +165,7 @@ def make_tables(results: Evaluation) -> dict[str, Table]:
     groups = final_groups(results)
     rows = [row_of(results, group) for group in groups]
     tables = [Table([NAME, SP, XP], rows), table2(results), Table([NAME, *DETAILS], rows)]
-    tables += [against_table(results), key(groups)]
+    tables += [against_table(results), key(groups), differences_table(results)]
     return {name: x._replace(math=results.get("math", False)) for name, x in zip(TABLES, tables, strict=True) if x}
 
 

@@ -9,25 +9,31 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import jax
 
-from hanabi_xp.errors import UserError, as_script, note, require_writable
+from hanabi_xp.checkpoint import Meta
+from hanabi_xp.errors import UserError, as_script, note, require, require_writable
 from hanabi_xp.evaluation.flags import require_count
 from hanabi_xp.evaluation.folders import SNAPSHOTS
+from hanabi_xp.evaluation.groups import describe_policies, make_groups
+from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.evaluation.schema import Evaluation, reading
 from hanabi_xp.evaluation.source import SCRIPTS
 from hanabi_xp.game import GAME
 from hanabi_xp.report import files, output
+from hanabi_xp.report.arrange import check_baseline
 from hanabi_xp.report.figures import against
 from hanabi_xp.report.formats import FORMATS, as_files, as_text
 from hanabi_xp.report.style import styled
-from hanabi_xp.report.tables import sweep_table
+from hanabi_xp.report.tables import differences_table, sweep_table
 from hanabi_xp.sweep import local, slurm
 from hanabi_xp.sweep.commands import Status, Sweep, parse
 from hanabi_xp.sweep.curve import Curve, Process, publish
 from hanabi_xp.sweep.runs import PlannedRun, noted, plan
 from hanabi_xp.sweep.status import last_lines, status
+from hanabi_xp.training.identity import Progress, as_meta
 from hanabi_xp.training.machine import warning_of_days
 
 
@@ -105,11 +111,27 @@ def train(missing: Sequence[PlannedRun], parts: dict[Path, list[PlannedRun]], op
             raise
 
 
+def why_no_baseline(runs: Sequence[PlannedRun], baseline: str) -> str:
+    """Empty if an evaluation of these runs will have that group, and another. They need not be trained."""
+    entries = [Entry(run.folder, cast(Meta, as_meta(run.identity, Progress()))) for run in runs]
+    groups = make_groups(entries)
+    try:
+        check_baseline(groups, describe_policies(entries, groups), baseline)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
 def evaluate(runs: Sequence[PlannedRun], out: Path, options: Sweep) -> Evaluation:
     """In a process of its own, so that this one never takes a GPU."""
     command = eval_command(runs, [run.folder for run in runs], out, options)
     if not options.groups_meet():
         command.append("--within-groups")
+    if options.baseline is not None:
+        if problem := why_no_baseline(runs, options.baseline):
+            note(f"{out} gets no differences: {problem}")
+        else:
+            command.append(f"--baseline={options.baseline}")
     wanted = [run for run in runs if run.args.num_snapshots]
     if lacking := [run for run in wanted if not any(run.folder.glob(SNAPSHOTS))]:
         note(f"{len(lacking)} runs finished with no snapshots. For their curves, train them again with another --runs")
@@ -166,6 +188,9 @@ def report(runs: Sequence[PlannedRun], published: dict[Path, Sequence[float]], o
     files.write(out, as_files({"summary": table}))
     if len(evaluations) > 1 or published or options.cluster.slurm:
         print(f"\n{as_text(table)}This table is {out / 'summary.md'}.")
+        for results in evaluations:
+            if differences := differences_table(results):
+                print(f"\n{as_text(differences)}", end="")
     options.conclude(evaluations, out)
 
 
@@ -178,6 +203,9 @@ def sweep(options: Sweep, extra: list[str], out: Path) -> None:
         slurm.require_plain(options.runs)
     runs, published = plan(options.settings(), [*options.default_flags(), *extra], options.runs)
     options.check(runs, out)
+    if options.baseline is not None:
+        problems = [why_no_baseline(part, options.baseline) for part in split(runs, out, options).values()]
+        require(not all(problems), problems[0])
     missing = [run for run in runs if not run.finished()]
     if options.dry_run:
         sys.stdout.writelines(shlex.join(run.command) + "\n" for run in missing)

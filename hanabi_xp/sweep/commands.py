@@ -12,6 +12,7 @@ from tyro.conf import OmitArgPrefixes, Positional, UseAppendAction, arg
 from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import UserError, note, require
 from hanabi_xp.evaluation.schema import Evaluation
+from hanabi_xp.game import perfect_score
 from hanabi_xp.report import files
 from hanabi_xp.report.figures import all_pairs_met, panels
 from hanabi_xp.report.formats import Row, as_text
@@ -39,6 +40,8 @@ class Sweep:
     """in a group with more cross-play seatings than this, play a balanced sample of them"""
     trust_source: bool = False
     """evaluate runs of an earlier version of your script by the source that they store"""
+    baseline: str | None = None
+    """a group, by words such as ippo_lstm or ent-coef=0.05: also give how each other group differs from it"""
     cluster: OmitArgPrefixes[slurm.Cluster] = field(default_factory=slurm.Cluster)
 
     experiment: ClassVar[list[Setting]]
@@ -189,8 +192,8 @@ class FindAlpha(Sweep):
     """the coefficients to try"""
     seeds: tuple[int, ...] = (1, 2, 3, 4)
     """for each coefficient; 4 often miss a rare convention, so run 12 to publish"""
-    tolerance: float = 0.25
-    """the most points by which XP may fall short of SP"""
+    tolerance: float | None = None
+    """the most points by which XP may fall short of SP; by default 1% of a perfect score, or 0.25 in standard Hanabi"""
     min_sp: float = 0.8
     """the share of the best SP below which a coefficient counts as having stopped learning"""
 
@@ -198,7 +201,7 @@ class FindAlpha(Sweep):
         return [Setting(self.script, dict(ent_coef=alpha), self.seeds) for alpha in self.ent_coefs]
 
     def check(self, runs: Sequence[PlannedRun], out: Path) -> None:
-        require(0 <= self.tolerance < math.inf, "--tolerance must be 0 or more")
+        require(0 <= (self.tolerance or 0) < math.inf, "--tolerance must be 0 or more")
         require(0 <= self.min_sp <= 1, "--min-sp must be from 0 to 1")
         players = runs[0].args.num_players
         require(len(set(self.seeds)) >= players, f"cross-play needs as many --seeds as players ({players})")
@@ -208,14 +211,16 @@ class FindAlpha(Sweep):
         return False
 
     def conclude(self, evaluations: Sequence[Evaluation], out: Path) -> None:
-        found = experiments.choose_alpha(final_groups(evaluations[0]), self.tolerance, self.min_sp)
+        tolerance = perfect_score(evaluations[0]["game"]) / 100 if self.tolerance is None else self.tolerance
+        found = experiments.choose_alpha(final_groups(evaluations[0]), tolerance, self.min_sp)
         write_json(out / "alpha.json", found)
         print(f"\n{as_text(alpha_table(found['rows']))}")
-        goal = f"XP within {self.tolerance:g} of SP, and SP at least {self.min_sp:.0%} of the best"
+        goal = f"XP within {tolerance:g} of SP, and SP at least {self.min_sp:.0%} of the best"
         if found["ent_coef"] is None:
             print(f"No coefficient will do: none has {goal}. Try others, or train for longer.")
         else:
             print(f"--ent-coef {found['ent_coef']:g} is the lowest with {goal}.")
+        print(*found["doubts"], sep="\n")
 
 
 @dataclass

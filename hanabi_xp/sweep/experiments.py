@@ -1,5 +1,6 @@
 """The paper's experiments as lists of runs, its published scores, and its recipe for choosing the coefficient."""
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import product
@@ -109,19 +110,28 @@ def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> l
 def choose_alpha(groups: Sequence[Group], tolerance: float, min_sp: float) -> dict[str, Any]:
     """The lowest coefficient at which XP meets SP. One that has stopped learning has no gap, and is no answer."""
     best = max(group["sp"]["mean"] for group in groups)
-    rows = []
+    rows: list[dict[str, Any]] = []
+    chosen = None
+    doubts = []
     for group in sorted(groups, key=lambda group: group["settings"]["ent_coef"]):
-        sp = group["sp"]["mean"]
+        alpha, sp = group["settings"]["ent_coef"], group["sp"]["mean"]
         gap = group["gap"] or Summary()
-        if not gap:
-            verdict = "too few seeds"
-        elif gap["mean"] > tolerance:
-            verdict = "gap"
-        elif sp >= min_sp * best and sp > 0:
-            verdict = "meets"
-        else:
+        has_learned = sp >= min_sp * best and sp > 0
+        is_closed = gap.get("mean", math.inf) <= tolerance
+        low, high = gap.get("ci95") or (-math.inf, math.inf)
+        if is_closed and not has_learned:
             verdict = "no gap, but SP has collapsed"
-        row = dict[str, object](ent_coef=group["settings"]["ent_coef"], sp=sp, xp=group["xp"] and group["xp"]["mean"])
+        elif low <= tolerance < high:
+            verdict = "too few seeds to tell"
+        else:
+            verdict = "meets" if is_closed else "gap"
+        if chosen is None and verdict == "too few seeds to tell":
+            doubts.append(f"At {alpha:g}, {len(group['policies'])} seeds are too few to tell: give more --seeds.")
+        if chosen is None and is_closed and has_learned:
+            chosen = alpha
+        row = dict(ent_coef=alpha, sp=sp, xp=group["xp"] and group["xp"]["mean"])
         rows.append(row | dict(gap=gap.get("mean"), gap_ci95=gap.get("ci95"), verdict=verdict))
-    chosen = next((row["ent_coef"] for row in rows if row["verdict"] == "meets"), None)
-    return dict(ent_coef=chosen, tolerance=tolerance, min_sp=min_sp, rows=rows)
+    for row, side in [(rows[0], "lower"), (rows[-1], "higher")]:
+        if chosen and chosen == row["ent_coef"]:
+            doubts.append(f"{chosen:g} is at the edge of the grid: add a {side} value to --ent-coefs.")
+    return dict(ent_coef=chosen, tolerance=tolerance, min_sp=min_sp, rows=rows, doubts=doubts)

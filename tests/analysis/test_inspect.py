@@ -16,7 +16,7 @@ from hanabi_xp.evaluation.play import Rules, play_batch
 from hanabi_xp.evaluation.policy import Entry
 from hanabi_xp.game import relabelling
 from hanabi_xp.games.board import Board
-from hanabi_xp.games.record import Recorder
+from hanabi_xp.games.record import decks_of
 from hanabi_xp.training import parse_flags
 from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow
 
@@ -165,11 +165,11 @@ def test_the_board_and_what_it_says_that_players_know_are_jaxmarls():
     boards = []
     env = policy.env
     numbers = np.arange(50)
-    recorder = Recorder(env, numbers)
     seats = [Loader(env).load(Entry(BOT))] * 2
 
     def check(turn, table, logits, action):
-        boards.extend(Board(env, deck) for deck in (recorder.read_decks(table) if not turn else ()))
+        if not turn:
+            boards.extend(Board(env, [divmod(card, 5) for card in deck]) for deck in decks_of(env, table).tolist())
         knowledge, legal, alive = (np.array(x) for x in (table.state.card_knowledge, table.legal[0], table.alive))
         for board, known, moves, going, move in zip(
             boards[:8], knowledge, legal, alive, np.array(action), strict=False

@@ -36,15 +36,29 @@ def test_an_agent_takes_each_seat_among_copies_of_each_partner(evaluate, tmp_pat
     assert_refusal(evaluate(agent, "--against", same, "--mixed", *SCRIPT), "--mixed")
 
 
-@pytest.mark.parametrize("seeds", [7, 8])
+@pytest.mark.parametrize("seeds", [1, 7, 8])
 def test_the_interval_takes_in_the_seeds_only_if_there_are_enough(seeds):
     scores = played(lambda a, b: 10.0 + min(a, b), seeds + 1, blocks=np.resize([-1, 1], 20))
     group = dict(name="a", policies=list(range(seeds)), independent_seeds=seeds)
     row = summarise_against(group, [seeds], scores, 25)
+    assert (row["worst"], row["best"]) == (10, 9 + seeds)
+    if seeds == 7:
+        assert row["ci95"] is row["ci95_over"] is None
+        return
     variance = 1 / 19 + (np.var(range(seeds), ddof=1) / seeds if seeds == 8 else 0)
     expected = scipy.stats.t.interval(0.95, 7 if seeds == 8 else 19, 10 + (seeds - 1) / 2, variance**0.5)
     np.testing.assert_allclose(row["ci95"], expected)
-    assert row["ci95_over"] == {7: "deals", 8: "deals and seeds"}[seeds]
+    assert row["ci95_over"] == {1: "deals", 8: "deals and seeds"}[seeds]
+
+
+def test_an_agent_among_its_own_partners_is_scored_with_the_others(evaluate, tmp_path, capsys):
+    agent, never = (write_punctual(tmp_path / str(seed), seed, turn, 1 + seed) for seed, turn in enumerate([2, 99]))
+    results = evaluate(agent, never, "--against", agent, never, *SCRIPT)
+    assert "is among the partners" in capsys.readouterr().err
+    assert all(set(seats) not in ({0, 2}, {1, 3}) for seats in means(results))
+    (row,) = results["against"]
+    assert (row["worst"], row["mean"], row["best"], row["ci95"]) == (0.2, 0.5, 0.8, None)
+    assert_refusal(evaluate(agent, "--against", agent, *SCRIPT), "its own only partner")
 
 
 def test_the_pool_is_six_partners_and_its_figure_shows_each():

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import hanabi_xp
 from hanabi_xp.evaluation import lineup
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
@@ -155,10 +156,14 @@ def test_only_missing_seatings_are_played(evaluate, tmp_path, monkeypatch):
         before = len(calls)
         evaluate(*flags, *SCRIPT)
         assert len(calls) - before == new
-    before = len(calls)
-    with jax.default_matmul_precision("highest"):
-        evaluate(runs[0], *SCRIPT)
-    assert len(calls) == before + 1
+
+
+def test_a_policy_plays_at_the_highest_precision_whatever_the_default():
+    policy = hanabi_xp.load_policy(ROOT / "policies" / "ff_ent0.1" / "seed1")
+    inputs = np.zeros((3, policy.env.obs_size), np.float32), np.ones((3, policy.env.num_moves), bool)
+    with jax.default_matmul_precision("tensorfloat32"):
+        program = policy.apply.lower(policy.params, policy.initial_carry(3), *inputs).as_text()
+    assert program.count("precision = [HIGHEST, HIGHEST]") == program.count("dot_general") > 0
 
 
 def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, trained, tmp_path, capsys):
@@ -313,20 +318,20 @@ def test_an_unreadable_run_is_refused(evaluate, tmp_path, monkeypatch):
         ("top", "import top", "top.X"),
         ("lazy", "", "__import__('lazy').X"),
         ("kit.deep", "from kit import deep", "deep.X"),
+        ("lib.far", "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\nimport far", "far.X"),
     ],
 )
-def test_a_partner_never_gets_anothers_neighbour(evaluate, tmp_path, monkeypatch, name, head, value):
+def test_a_partner_never_gets_anothers_neighbour(tmp_path, monkeypatch, name, head, value):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    run = write_punctual(tmp_path / "run", 0, 0)
-    partners = []
-    for folder, x in dict(a=1.0, same=1.0, b=2.0).items():
-        helper = tmp_path / folder / (name.replace(".", "/") + ".py")
+    policies = []
+    for x in (1.0, 2.0):
+        helper = tmp_path / str(x) / (name.replace(".", "/") + ".py")
         helper.parent.mkdir(parents=True)
         helper.write_text(f"X = {x}\n")
-        partners.append(tmp_path / folder / "bot.py")
-        partners[-1].write_text(f"{head}\n" + PARTNER.format(f"carry, legal * {value}"))
-    assert len(evaluate(run, *partners[:2], *SCRIPT)["policies"]) == 3
-    assert_refusal(evaluate(run, *partners, *SCRIPT), partners[2], f"imports {name}", helper, "rename")
+        (tmp_path / str(x) / "bot.py").write_text(f"{head}\n" + PARTNER.format(f"carry, legal * {value}"))
+        policies.append(hanabi_xp.load_policy(tmp_path / str(x) / "bot.py"))
+    inputs = np.zeros((1, 658), np.float32), np.ones((1, 21), bool)
+    assert [policy.apply({}, (), *inputs)[1].max() for policy in policies] == [1, 2]
 
 
 def test_a_library_beside_a_partner_is_neither_read_nor_run(evaluate, tmp_path, monkeypatch):

@@ -13,8 +13,10 @@ from hanabi_xp import partners
 from hanabi_xp.evaluation import loader
 from hanabi_xp.evaluation.play import Rules, play_batch
 from hanabi_xp.evaluation.policy import find_entries
+from hanabi_xp.evaluation.source import Program
 from hanabi_xp.game import make_env, read_obs
 from hanabi_xp.training import lineage
+from hanabi_xp.training.code import Code
 from hanabi_xp.training.tensors import save
 from tests.helpers import DATA, ROOT, assert_refusal, edited, read, rewrite
 
@@ -102,7 +104,7 @@ def test_a_release_is_played_by_its_stored_source_once_the_built_in_file_plays_o
     monkeypatch.setattr(loader, "SCRIPTS", script.parent)
     if sealed:
         seals = lineage.trainers()
-        seals["ippo_ff"].append([lineage.hash_of(script.read_text())])
+        seals["ippo_ff"].append([Code.read(script).hash])
         (tmp_path / "seals.json").write_text(json.dumps(seals))
         monkeypatch.setattr(lineage, "SEALS", tmp_path / "seals.json")
     assert self_play(evaluate(STOCK / "seed2", run, out="later")) == stock + true
@@ -114,13 +116,14 @@ def test_a_flag_that_a_later_release_dropped_strands_no_policy(evaluate, tmp_pat
     assert self_play(evaluate(run)) == self_play(evaluate(STOCK / "seed1"))
 
 
-def test_a_changed_helper_is_caught_by_the_probe(evaluate, tmp_path, monkeypatch):
+def test_the_probe_guards_a_run_that_stores_no_helpers(evaluate, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "scale_helper.py").write_text("SCALE = 2\n")
     line = "        return output.carry, output.logits * __import__('scale_helper').SCALE\n"
     script = edited("ippo_ff", tmp_path / "mine.py", (LINE, line))
     run = as_trained_by(script.read_text(), STOCK / "seed1", tmp_path / "run")
-    assert_refusal(evaluate(run, "--script", script), "probe", "helper")
+    assert_refusal(evaluate(run, "--script", script), "probe")
+    assert "stores no helper files" in capsys.readouterr().err
 
 
 def test_other_code_is_another_group_unless_the_source_is_ignored(evaluate, hack, tmp_path):
@@ -153,7 +156,7 @@ def test_a_stored_release_plays_whole_games_as_its_own_source_does(path):
     (entry,) = find_entries([path])
     env = make_env(entry.meta["game"])
     chosen = loader.Loader(env).load(entry)
-    own = loader.Loader(env).build(entry, loader.stored_file(entry), chosen.params)
+    own = loader.Loader(env).build(entry, Program(loader.stored_file(entry)), chosen.params)
     answers = [[], []]
     for policy, found in zip((chosen, own), answers, strict=True):
 

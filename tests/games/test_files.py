@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import pytest
 
@@ -39,7 +40,8 @@ def test_the_present_form_ends_when_no_more_points_are_possible():
 def test_an_export_has_each_game_in_both_forms_and_counts_once(inspect, tmp_path, capsys):
     inspect("export", BOT)
     assert f"paste its file from {tmp_path / 'out' / 'for_hanab_live'}" in capsys.readouterr().out
-    old, present = (recorded.read([tmp_path / "out" / name]) for name in ("", "for_hanab_live"))
+    old = recorded.read([tmp_path / "out"])
+    present = recorded.read([shutil.move(tmp_path / "out" / "for_hanab_live", tmp_path / "apart")])
     assert len(old) == len(present) == 50
     for one, other in zip(old, present, strict=True):
         assert one.deck == other.deck and one.moves[: len(other.moves)] == other.moves and len(other.moves) > 2
@@ -58,9 +60,9 @@ def test_an_export_replaces_only_an_earlier_exports_games(inspect, tmp_path):
     inspect("export", BOT)
     (out / "game_030.txt").write_text("my notes")
     inspect("export", BOT, "--worst-of", 50, "--num-games", 2, "--text")
-    kept = "games.json games.html .hanabi-xp game_1122330.json game_000.txt game_001.txt game_030.txt game_030.json"
+    kept = "games.json games.html .hanabi-xp game_1122330.json game_000.txt game_001.txt game_030.txt"
     assert {path.name for path in contents(out)} == set(kept.split())
-    assert_refusal(inspect("export", BOT), "game_030.txt", "edited")
+    assert_refusal(inspect("export", BOT), "game_030.txt", "not as this project wrote it")
 
 
 def test_a_persons_game_is_never_overwritten(run, inspect, tmp_path, monkeypatch):

@@ -3,11 +3,16 @@
 import json
 import re
 import shutil
+from itertools import islice
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from hanabi_xp.games import page
+import hanabi_xp
+from hanabi_xp.game import make_env, standard_game
+from hanabi_xp.games import frames, page
+from hanabi_xp.games.record import Game
 from tests.analysis.test_inspect import openspiel_turns
 from tests.helpers import BOT, ROOT, slow
 
@@ -63,16 +68,22 @@ def test_a_pair_leads_to_the_very_hint_that_the_text_names(inspect, tab, tmp_pat
     pool = ROOT / "policies/cards/pool"
     inspect("compare", pool / "seed8.safetensors", pool / "seed13.safetensors")
     text = (tmp_path / "out/compare.txt").read_text()
-    hints, meant, done, game, turn = re.search(
-        r"(?s)[AB] hints (.*?), [\d.]+ times.*?means '(.*?)'.*?answers '(.*?)'.*?game (\S+), turn (\d+)", text
+    hints, meant, done, lives, game, turn = re.search(
+        r"(?s)[AB] hints (.*?), and means '(.*?)'.*?answers '(.*?)'.*?costs (\S+) lives.*?game (\S+), turn (\d+)", text
     ).groups()
     tab.goto((tmp_path / "out/compare.html").as_uri())
     tab.locator("td a").first.click()
+    overview = tab.locator(".misreading").first.inner_text()
+    names = tab.locator("th[scope=row]").all_inner_texts()
     tab.locator("a.example").first.click()
     expect(tab.get_by_label("game", exact=True)).to_have_value(game)
-    story = tab.locator(".story").inner_text()
-    assert re.search(rf"On turn {turn}, seat \d hints (\w+)", story)[1] in hints
-    assert all(move in story or "slot" in move for move in (meant, done))
+    story = tab.locator(".story").last.inner_text()
+    assert re.search(rf"On turn {turn}, \S+ hints (\w+)", story)[1] in hints
+    for told in (story, overview):
+        assert f"means '{meant}'" in told and f"answers '{done}'" in told
+    assert float(lives) > 0 and "costs a life" in story and done.startswith("play")
+    listed = tab.locator("option:checked").first.inner_text()
+    assert all(name in told for name in names for told in (story, overview, listed))
 
     step(tab, "n", int(turn) + 1)
     expect(tab.locator(".timeline [aria-current]")).to_have_class(re.compile("misread"))
@@ -81,8 +92,57 @@ def test_a_pair_leads_to_the_very_hint_that_the_text_names(inspect, tab, tmp_pat
     assert any("play" in chip.inner_text() for chip in favourites)
 
 
-def test_an_agent_with_a_belief_shows_it_for_each_of_its_cards(inspect, tab, tmp_path):
-    inspect("export", ROOT / "policies/cards/demo/ent0.18_seed5.safetensors", "--batch-size", 50)
-    tab.goto(f"{(tmp_path / 'out/games.html').as_uri()}#turn=10")
+def test_the_belief_that_is_shown_is_the_agents(inspect, tab, tmp_path):
+    path = ROOT / "policies/cards/demo/ent0.18_seed5.safetensors"
+    inspect("export", BOT, path, "--batch-size", 50)
+    agent = hanabi_xp.load_agent(path, "hle")
+    for state in islice(openspiel_turns(json.loads((tmp_path / "out/game_000.json").read_text())), 4):
+        agent.act(state.observation_tensor(1), state.legal_actions(1))
+    tab.goto(f"{(tmp_path / 'out/games.html').as_uri()}#turn=4")
     expect(tab.locator("[data-seat='1'] .belief")).to_have_count(5)
-    assert not tab.locator("[data-seat='0'] .belief").count()
+    for text, belief in zip(tab.locator(".belief").all_inner_texts(), agent.belief()[::-1], strict=True):
+        _, *shares = map(int, re.findall(r"(\d+)%", text))
+        assert shares == pytest.approx(100 * np.sort(belief.ravel())[::-1][: len(shares)], abs=0.51) and shares
+    step(tab, "ArrowRight", 5)
+    assert "keeps no belief" in tab.locator("[data-seat='0'] h2").inner_text() and not tab.locator(".belief").count()
+
+
+def test_a_replay_has_a_history_keeps_the_focus_and_shows_no_other_game(inspect, tab, tmp_path):
+    inspect("export", BOT, "--num-games", 2)
+    address = (tmp_path / "out/games.html").as_uri()
+    tab.set_viewport_size(dict(width=390, height=700))
+    tab.goto(f"{address}#game=7")
+    assert "does not hold game 7" in tab.locator("main").inner_text() and not tab.locator(".timeline").count()
+    tab.get_by_role("link").click()
+    tab.get_by_text("Forward").focus()
+    step(tab, "Enter", 2)
+    step(tab, "Enter", 3)
+    expect(tab.locator(".turn h2").first).to_be_in_viewport()
+    tab.get_by_label("game", exact=True).select_option("1")
+    step(tab, "n", r"\d\d")
+    tab.go_back()
+    tab.go_back()
+    expect(tab.get_by_label("game", exact=True)).to_have_value("0")
+    step(tab, "Shift", 3)
+
+    actions = json.loads((tmp_path / "out/game_000.json").read_text())["actions"]
+    turn = next(turn for turn, action in enumerate(actions) if action["type"] == 0)
+    tab.goto(f"{address}#game=0&turn={turn + 1}&seat={turn % 2}")
+    expect(tab.locator(".turn h2").first).to_have_text(re.compile(rf"seat {turn % 2} plays slot \d$"))
+    tab.get_by_text("Help", exact=True).click()
+    told = tab.locator("#help").inner_text()
+    assert "Click" not in told and "3 of rank 1" in told and "R1 is a red 1" in told and "its belief" in told
+
+
+def test_two_misreadings_in_a_row_are_both_told():
+    env = make_env(standard_game(2))
+    deck = [(color, rank) for rank in (0, 0, 0, 1, 1, 2, 2, 3, 3, 4) for color in range(5)]
+    hint, play_oldest, play_newest = 15, 5, 9
+    thought = frames.Thought(np.zeros(21), play_oldest, None)
+    game = Game(0, 0, deck, [hint, hint, play_newest])
+    shown = frames.annotated(env, game, [0, 1], ["Ann", "Bob"], [[thought] * 2] * 3)
+    first, second = shown[1]["stories"]
+    assert "Ann hints 1" in first and "Bob answers 'give a hint'" in first
+    assert (
+        "Bob hints 1, and means 'play the oldest card touched'" in second and "Ann answers 'play the newest" in second
+    )

@@ -17,7 +17,7 @@ from tests.helpers import BOT, assert_refusal
 def test_a_game_survives_mistakes_hides_ones_own_cards_and_is_saved(run, tmp_path, monkeypatch, capsys):
     def session(typed, *flags):
         monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-        assert run(xp_inspect, "play", BOT, "--out", tmp_path, *flags) == 0
+        assert run(xp_inspect, "play", BOT, "--out", tmp_path, "--seed", 0, *flags) == 0
         return capsys.readouterr().out
 
     out = session("help\n\nplya 1\nplay 6\nd1\nhint pink\n" + "Play 1\n" * 40)

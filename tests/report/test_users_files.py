@@ -1,5 +1,7 @@
 """A command writes what was asked for, and replaces only what this project wrote."""
 
+import errno
+import os
 import shutil
 
 import pytest
@@ -8,6 +10,7 @@ from matplotlib.figure import Figure
 import hanabi_xp
 import reinforce_toys
 import xp_plot
+from hanabi_xp.report import files
 from tests.helpers import BOT, DATA, assert_refusal, contents
 
 RESULTS = DATA / "format1" / "results.json"
@@ -58,3 +61,31 @@ def test_the_other_commands_leave_a_users_files_alone_too(run, evaluate, inspect
     assert_refusal(inspect("conventions", BOT), "conventions.png")
     assert_refusal(run(reinforce_toys, "--out", out), "table.md")
     assert contents(out) == before
+
+
+def test_no_file_is_taken_for_ours_by_its_looks(run, tmp_path):
+    (tmp_path / "summary.md").write_text("### My notes\n")
+    (tmp_path / "results.json").write_text('{"format": 1, "recipe": {}}')
+    Figure(dpi=130).savefig(tmp_path / "sweep.png")
+    for name in ("summary.md", "sweep.png"):
+        with pytest.raises(hanabi_xp.UserError, match=name):
+            files.write(tmp_path, {name: "ours"})
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_a_full_disk_changes_no_file_and_the_next_try_works(tmp_path, monkeypatch, failing):
+    files.write(tmp_path, {"a.md": "old", "gone.png": Figure()}, results={"results.json": 1})
+    before = contents(tmp_path)
+    calls = iter(range(3))
+
+    def fsync(_):
+        if next(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    new = {"a.md": "new", "b.png": Figure()}, ["gone.png"], {"results.json": 2}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", fsync)
+        files.write(tmp_path, *new)
+    assert contents(tmp_path) == before
+    files.write(tmp_path, *new)
+    assert files.ours(tmp_path) == {"a.md", "b.png"} and not (tmp_path / "gone.png").exists()

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from hanabi_xp.training.lineage import hash_of, trainers
+from hanabi_xp.training.code import Code
+from hanabi_xp.training.lineage import trainers
 from tests.helpers import EVERY_TRAINER, ROOT
 
 OWN = ["Args", "Network"]
@@ -28,7 +29,10 @@ def definitions(script):
 
 @pytest.mark.parametrize(
     ("script", "differences"),
-    [("ippo_ff", {*OWN, "LSTM", "unroll_lstm", "CPU_GAMES_PER_PASS", "inputs", "LAPTOP"}), ("mappo_pp_lstm", {*OWN})],
+    [
+        ("ippo_ff", {*OWN, "LSTM", "unroll_lstm", "CPU_GAMES_PER_PASS", "inputs", "LAPTOP"}),
+        ("mappo_pp_lstm", {*OWN, "LAPTOP"}),
+    ],
 )
 def test_trainers_differ_only_in_their_networks(script, differences):
     ours = definitions(script)
@@ -69,5 +73,5 @@ def test_importing_a_trainer_loads_no_matplotlib_and_starts_no_backend():
 
 @pytest.mark.parametrize("script", EVERY_TRAINER)
 def test_the_trainers_are_sealed(script):
-    is_sealed = hash_of((ROOT / f"{script}.py").read_text(encoding="utf-8")) in trainers()[script][-1]
+    is_sealed = Code.read(ROOT / f"{script}.py").hash in trainers()[script][-1]
     assert is_sealed, f"{script}.py changed, and would refuse earlier runs. If that is a release, run `make seal`"

@@ -57,6 +57,20 @@ def played(learner_of):
     return play
 
 
+@pytest.mark.parametrize("name", ["ff", "lstm", "central"])
+def test_a_gpus_branches_give_the_gradient_of_a_cpus(played, name, monkeypatch):
+    it = played(name)
+    inputs = it.before.carry, it.batch, it.advantages, it.games
+    expected, _ = it.gradient(it.params, it.network, *inputs)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    network = it.trainer.Network(it.env, replace(it.args, games_per_pass=None))
+    traced = jax.jit(lambda params: it.trainer.minibatch_gradient(params, network, *inputs)).trace(it.params)
+    assert ("unroll=128" in str(traced.jaxpr)) == (name != "ff")
+    grads, stats = traced.lower().compile()(it.params)
+    assert len(stats["entropy"]) == 1  # pass
+    jax.tree.map(close, grads, expected)
+
+
 def test_defaults_are_the_papers():
     table3 = dict(learning_rate=5e-4, num_envs=1024, num_steps=128, total_timesteps=10**10, update_epochs=4)
     table3 |= dict(num_minibatches=4, gamma=0.999, clip_coef=0.2, vf_coef=0.5, max_grad_norm=0.5, anneal_lr=True)

@@ -1,6 +1,10 @@
 """What the compiler is given. Nothing here runs on a device."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -9,10 +13,11 @@ import pytest
 
 import ippo_lstm
 import ppo_cards
+from benchmarks import h100
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.training import parse_flags
 from hanabi_xp.training.identity import describe
-from tests.helpers import LEARNERS, load
+from tests.helpers import LEARNERS, ROOT, load
 
 
 def for_cuda(traced):
@@ -61,6 +66,32 @@ def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_ho
         ended = [np.random.default_rng(0).random(40) < share for share in (0, 0.3, 1)]
         dealt[backend] = jax.device_get(jax.tree.leaves([redeal(key, state.replace(terminal=x)) for x in ended]))
     np.testing.assert_equal(dealt["cpu"], dealt["gpu"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("players", ["2", "5"])
+@pytest.mark.parametrize(
+    ("learner", "dtype"),
+    [*((name, dtype) for name in ("ff", "lstm", "central") for dtype in ("float32", "bfloat16")), ("cards", None)],
+)
+def test_every_trainer_compiles_for_an_h100(learner, dtype, players):
+    """The paper's own size takes minutes, so the other cases have shorter rollouts."""
+    is_papers = (players, dtype) == ("2", "float32")
+    flags = ["--num-players", players, *["--dtype", dtype] * bool(dtype), *["--num-steps", "16"] * (not is_papers)]
+    code = f"from benchmarks import h100; h100.card(); program = h100.compile_update({learner!r}, {flags!r})"
+    code += "; print(h100.count_kernels(program.as_text()))"
+    env = os.environ | dict(PYTHONPATH=str(ROOT / ".venv" / "cuda"))
+    assert 1000 < json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=env)) <= 45_000
+
+
+def test_kernels_are_counted_through_loops():
+    def program(length, x):
+        return jax.lax.scan(lambda x, _: (jax.numpy.sort(x)[::-1] + 1, None), x, length=length)[0]
+
+    counts = []
+    for length in (10, 20, 30):
+        counts.append(h100.count_kernels(jax.jit(partial(program, length)).lower(np.ones(999)).compile().as_text()))
+    assert counts[2] - counts[1] == counts[1] - counts[0] >= 20
 
 
 def test_no_seed_or_coefficient_is_baked_into_the_update():

@@ -70,7 +70,7 @@ def abuse(run, rng):
     outputs = []
 
     # A pipe in place of the temporary file holds the trainer inside its save.
-    temporary = run.folder / "resume.tmp"
+    temporary = run.folder / ".resume.safetensors.tmp"
     temporary.unlink(missing_ok=True)
     os.mkfifo(temporary)
     pipe = os.open(temporary, os.O_RDONLY | os.O_NONBLOCK)
@@ -127,7 +127,7 @@ def test_a_live_run_keeps_its_folder_and_a_second_ctrl_c_quits_at_once(run, tmp_
     try:
         wait_for((live.folder / "policy.safetensors").exists, process)
         assert_refusal(run(ippo_ff, *TINY, *flags, "--run-dir", live.folder), "another process", live.folder)
-        os.mkfifo(live.folder / "resume.tmp")  # Nothing reads it, so the save that Ctrl-C asks for never ends.
+        os.mkfifo(live.folder / ".resume.safetensors.tmp")  # Nothing reads it, so the next save never ends.
         process.send_signal(signal.SIGINT)
         assert any("Ctrl-C quits at once" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
