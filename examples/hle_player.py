@@ -81,7 +81,7 @@ class Player:
             self.begin(PLAYERS[len(observation)])
         move = self.agent.act(self.as_dict(observation, legal_moves))
         self.turn += 1
-        return self.moves.index(move) if legal_moves else None
+        return self.moves.index(move) if legal_moves and move else None
 
     def as_dict(self, observation: np.ndarray, legal_moves: list[int]) -> dict[str, Any]:
         seen = read_obs(self.env, observation)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hanabi_xp.errors import UserError
 from hanabi_xp.training.code import Code, helper_files, text_of
 
 SCRIPTS = Path(__file__).resolve().parents[2]  # where the built-in scripts are, in a checkout and when installed
@@ -32,24 +33,32 @@ class Program:
         self.search = [str(path.parent), *map(str, more_folders), *sys.path]
         self.is_inside = False
         self.helpers: dict[str, types.ModuleType] = {}
-        self.names: set[str] = set()  # of its helpers, and of the packages that hold them
+        self.names: set[str] = set()
         self.module = types.ModuleType(f"policy_{next(NUMBERS)}")
         self.module.__file__ = str(path)
         sys.modules[self.module.__name__] = self.module  # Dataclasses look their module up.
         program = compile(text_of(path), path, "exec")
         with self.inside():
-            self.find_helpers()
+            names = self.helper_names()
+        self.names = set(names)
         with self.inside(), seeded(0):
+            callers = dict(sys.modules)
             try:
                 exec(program, self.module.__dict__)
-            finally:
-                self.find_helpers()  # It may have added to sys.path.
+            finally:  # It may have added to sys.path, and the wrong module may be why it failed.
+                for name, file in self.helper_names().items():
+                    if name not in callers:
+                        self.names.add(name)
+                    elif (taken := getattr(callers[name], "__file__", None)) and Path(taken) != file:
+                        raise UserError(f"{path} imports {name}, and would get {taken} in place of {file}: rename one")
             self.code = Code.read(path)
         if str(path.parent) not in sys.path and self.names and not is_stored:
             sys.path.append(str(path.parent))  # for a callback that runs from the user's own jitted code
 
-    def find_helpers(self) -> None:
-        self.names |= {file.partition("/")[0].removesuffix(".py") for file in helper_files(self.path)}
+    def helper_names(self) -> dict[str, Path]:
+        """Of its helpers, or of the packages that hold them."""
+        files = reversed(helper_files(self.path).items())
+        return {name.partition("/")[0].removesuffix(".py"): file for name, file in files}
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         """For Python's imports: a stored helper wins over a file of today, wherever the source points sys.path."""

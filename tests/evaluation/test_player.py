@@ -145,8 +145,9 @@ def test_an_export_and_its_replay_have_the_moves_that_were_made(inspect, tmp_pat
 def test_a_player_has_a_working_folder_and_arguments_of_its_own(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     head = "import argparse\nargparse.ArgumentParser().parse_args()\nos.chdir(os.path.dirname(__file__))"
-    for team, pick in dict(team_a="0", team_b="-1").items():
-        write_player(tmp_path / team / "agent.py", "numpy.array(legal_moves[int(open('pick').read())])", head)
+    head += "\ndef wanted(move):\n    return move != int(open('pick').read()), -move"
+    for team, pick in dict(team_a="5", team_b="0").items():
+        write_player(tmp_path / team / "agent.py", "numpy.array(min(legal_moves, key=wanted))", head)
         (tmp_path / team / "pick").write_text(pick)
     paths = "team_a/agent.py", "team_b/agent.py"
     assert run(xp_eval, *paths, "--num-games", 50, "--out", "out") == 0 and Path.cwd() == tmp_path

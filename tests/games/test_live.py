@@ -38,7 +38,7 @@ def test_a_link_names_its_person_who_can_leave_and_no_storage_is_needed(tab, ser
     for query, name in [("/?name=first", "first"), ("?STUDY_ID=1&PROLIFIC_PID=5f3a", "5f3a")]:
         tab.goto(address[:-1] + query)
         expect(tab.locator("nav")).to_contain_text(f"Playing as {name}")
-    tab.get_by_text("Leave").click()
+    tab.get_by_role("button", name="Leave").click()
     tab.reload()
     tab.locator("#name").fill("x" * 41)
     tab.keyboard.press("Enter")

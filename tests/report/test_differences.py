@@ -65,7 +65,7 @@ def test_groups_of_two_files_are_compared(run, tmp_path, capsys):
 
 def test_it_works_with_against_and_a_wrong_name_is_refused_before_any_game(evaluate, run, tmp_path):
     paths = MINI / "seed1", ROOT / "policies" / "ff_ent0.01" / "seed1", "--against", MINI / "seed2"
-    assert_refusal(evaluate(*paths, "--baseline", "nobody"), "--baseline", "ent_coef=0.01")
+    assert_refusal(evaluate(*paths, "--baseline", "nobody"), "--baseline", "2: ff_ent0.01/seed1")
     sweep = "grid", "ippo_ff.py", "--preset", "mini", "--over", "ent-coef=0.01,0.05", "--runs", tmp_path / "runs"
     assert_refusal(run(xp_sweep, *sweep, "--baseline", "ent-coef=0.5"), "--baseline", "ent_coef=0.05")
     assert not list(tmp_path.iterdir()) and run(xp_sweep, *sweep, "--baseline", "ent-coef=0.05", "--dry-run") == 0

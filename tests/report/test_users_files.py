@@ -20,7 +20,7 @@ def test_named_figures_are_all_that_is_written(run, tmp_path):
     (tmp_path / "table1.tex").write_text("mine")
     for _ in range(2):
         assert run(xp_plot, RESULTS, "--out", tmp_path, "--figures", "blocks", "--format", "pdf") == 0
-    assert {path.name for path in tmp_path.iterdir()} == {"table1.tex", "blocks.pdf"}
+    assert {path.name for path in tmp_path.iterdir()} == {"table1.tex", "blocks.pdf", ".hanabi-xp"}
     assert (tmp_path / "table1.tex").read_text() == "mine"
 
 
