@@ -116,7 +116,7 @@ def is_marked_figure(path: Path) -> bool:
 
 
 def listed_games(folder: Path) -> set[str]:
-    """The unchanged files of an export of 0ebf083, which listed one hash for each game in games.json."""
+    """The unchanged files of an earlier release's export, which listed one hash for each game in games.json."""
     found = set()
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         for game in json.loads((folder / "games.json").read_bytes())["games"]:

@@ -202,8 +202,10 @@ def test_files_that_an_early_release_did_not_list_are_read_and_count_as_the_user
     assert hanabi_xp.load_results(root / "results").groups
     assert_refusal(evaluate(BOT, out=root / "results"), "matrix.png", "--out")
     assert inspect("agreement", BOT, "--games", root / "games")["games"] == 1
-    assert_refusal(inspect("export", BOT, "--out", root / "games"), "game_000")
     assert contents(root) == before
+    shutil.move(root / "games", tmp_path / "out")
+    first = (tmp_path / "out" / "game_000.json").read_text()
+    assert len(inspect("export", BOT)["games"]) == 50 and (tmp_path / "out" / "game_000.json").read_text() == first
 
 
 def test_the_last_releases_tables_figures_and_games_are_replaced_by_the_same_commands(stored, run, evaluate):

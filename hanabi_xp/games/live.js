@@ -27,6 +27,7 @@ async function ask(rules, what, details) {
           text: "That move was not made, because the game had gone on in another tab. This is the game now.",
         };
       if (live.over) go({ game: live.game.id, turn: live.game.frames.length });
+      if (live.over || what !== "move") scrollTo(0, 0);
     }
   } catch {
     const lost = what === "move" ? ", so your move may not have been made" : "";
@@ -146,7 +147,7 @@ export function drawLive(rules) {
   history.replaceState({ name: live.name }, ""); // It lasts through a reload, and needs no storage or cookie.
   if (!live.over) return seated(rules);
   const again = button("Play again", () => ask(rules, "again", { game: live.game.id }), "button.primary");
-  replay(rules, [live.game], live.game, [...whose(rules), again], dock());
+  replay(rules, [live.game], live.game, [...whose(rules), again], problem && dock());
 }
 
 /** With the code in the link, or else under the name that this tab had before a reload. */

@@ -35,6 +35,7 @@ export function show(choices, ...content) {
 /** A step replaces the present place in the browser's history. A jump adds one, so that Back undoes it. */
 export function go(changes, isJump = false) {
   location[isJump ? "assign" : "replace"](address({ ...place(), ...changes }));
+  dispatchEvent(new Event("hashchange")); // The browser's own comes later, perhaps after the next key.
 }
 
 function choose(label, options, value, onpick) {

@@ -93,12 +93,19 @@ def imported_names(source: str, package: str = "") -> list[str]:
     return [name.rsplit(".", cut)[0] for name in found for cut in range(name.count("."), -1, -1)]
 
 
+@cache
+def editable_libraries() -> set[str]:
+    libraries = [x for x in importlib.metadata.distributions() if "editable" in (x.read_text("direct_url.json") or "")]
+    owners = importlib.metadata.packages_distributions()
+    return {name for name, some in owners.items() if any(library.name in some for library in libraries)}
+
+
 def is_library(name: str, root: Path, beside_the_script: bool) -> bool:
     """Whether pip installed it. A file beside the script may have the name of a library that is elsewhere."""
     if root.name.endswith("-packages"):
         return True
-    if not beside_the_script:
-        return name in importlib.metadata.packages_distributions()
+    if not beside_the_script and name in editable_libraries():
+        return True
     records = (library.read_text("RECORD") or "" for library in importlib.metadata.distributions(path=[str(root)]))
     return any(re.search(rf"(?m)^{name}\b", record) for record in records)
 

@@ -72,7 +72,7 @@ def test_accuracy_and_cross_entropy_are_over_the_movers_legal_moves(inspect, par
     knows = partner("jnp.log(3) * (move == jnp.array([17, 10, 6, 0])[turn.astype(int) % 4])")  # all but the last
     found = inspect("agreement", knows, "--games", tmp_path / "game.json", ah2ac2(tmp_path / "games.safetensors"))
     legal = np.array([5 + 4, 10 + 3, 10 + 4, 10 + 4])  # moves to choose from
-    assert (found["games"], found["moves"], found["policies"][0]["accuracy"]) == (2, 8, 0.75)
+    assert (found["games"], found["moves"], found["policies"][0]["accuracy"]) == (1, 4, 0.75)  # one game twice
     assert found["policies"][0]["cross_entropy"] == pytest.approx(np.log((legal + 2) / [3, 3, 3, 1]).mean())
     with_passes = np.log([*legal, 1, 1, 1, 1]).mean()
     assert list(found["uniform"].values()) == pytest.approx([(1 / legal).mean(), np.log(legal).mean(), with_passes])
@@ -131,7 +131,9 @@ def test_unplayable_games_are_counted_by_reason_in_a_folder_of_any_depth(inspect
     from_deck.append(dict(type=0, target=49))
     folder = tmp_path / "games"
     (folder / "more").mkdir(parents=True)
-    files = {"a.json": GAME, "B.JSON": GAME, "more/c.json": [GAME, GAME | dict(options=dict(variantId=16))] * 2}
+    a, b, c, d = (GAME | dict(actions=GAME["actions"][:length]) for length in (1, 2, 3, 4))
+    variant = GAME | dict(options=dict(variantId=16))
+    files = {"a.json": a, "a (1).json": a, "B.JSON": b, "more/c.json": [c, variant, d, variant]}
     for name, content in (files | {"more/d.json": GAME | dict(actions=from_deck)}).items():
         (folder / name).write_text(json.dumps(content))
     (folder / "cut.json").write_text("{")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from hanabi_xp.analysis import compare
+from hanabi_xp.analysis import clashes, compare
+from hanabi_xp.games.hints import Reply
 from tests.helpers import BOT, assert_refusal
 
 
@@ -24,7 +25,8 @@ def test_a_known_clash_is_measured_and_put_in_words(inspect, evaluate, coder, tm
         assert (red[giver]["meant"]["move"], red[giver]["done"]["move"], red[giver]["misread"]) == (meant, done, 1)
         assert red[giver]["fatal"] == [meant, done]
     text = (tmp_path / "out" / "compare.txt").read_text()
-    assert "A means 'play slot 5' and B answers 'play slot 1'" in text and "B misreads 100% of them" in text
+    assert "A hints red, and means 'play slot 5'. B answers 'play slot 1'." in text
+    assert sum(one["lives_lost"] for one in clash["misreadings"]) == pytest.approx(clash["lives_lost"], abs=0.1)
     assert (tmp_path / "out" / "compare.png").stat().st_size > 5_000
 
 
@@ -35,20 +37,24 @@ def test_ties_and_other_hints_are_no_disagreement_and_memories_follow_the_game(i
     assert hints["disagreement"] == 0 < hints["any_move"] and same["any_move"] == 0
 
 
-def test_the_text_tells_the_three_costliest_misreadings_and_joins_those_that_are_alike():
-    def hint(name, given, lives, done):
-        example = dict(seats=[1, 0], deal=7, turn=given)
-        return dict(
-            giver=0, hint=name, given=given, misread=0.5, lives_lost=lives, clash=["play", done], example=example
-        )
+def test_a_misreadings_title_cost_and_example_are_its_own():
+    """The commonest misreading of the hint 1 is a discard, which costs no life."""
 
-    hints = [hint("1", 2, 0.3, "b"), hint("red", 1, 0.2, "a"), hint("blue", 1, 0.2, "a"), hint("2", 0.02, 0.01, "e")]
-    pair = dict(policies=[0, 1], sp=9, xp=1, disagreement=0, lives_lost=1)
-    pair["hints"] = [*hints, hint("3", 1, 0, "d"), hint("4", 3, 0, "c")]
-    lines = compare.in_words(pair, "ab").splitlines()[6:]
-    assert [line.split(",")[0] for line in lines[:12:4]] == ["A hints blue or red", "A hints 1", "A hints 4"]
-    assert "0.40 lives" in lines[2] and "game 1-0-7, turn 1." in lines[3]
-    assert lines[12:] == ["compare.json has 1 more, which cost less."]
+    def replies(hint, done, count, lives):
+        reply = Reply(0, hint, 0, 1, ["play slot 1"], [done], differs=True, misplay=False)
+        return [(reply._replace(misplay=x >= count - lives), dict(seats=[1, 0], deal=x, turn=3)) for x in range(count)]
+
+    found = replies("1", "discard", 90, 0) + replies("1", "play slot 2", 20, 10) + replies("red", "play slot 2", 9, 9)
+    found += replies("2", "play slot 3", 5, 5) + replies("2", "give a hint", 4, 0) + replies("3", "play slot 4", 1, 1)
+    pair = dict(policies=[0, 1], sp=9, xp=1, disagreement=0, lives_lost=1, hints=[])
+    lines = compare.in_words(pair | dict(misreadings=clashes.misreadings(found, 100)), "ab").splitlines()[6:]
+    assert lines[:3] == [
+        "A hints 1 or red, and means 'play slot 1'. B answers 'play slot 2'.",
+        "    That happens 0.29 times a game, and costs 0.19 lives a game.",
+        "    An example is game 1-0-10, turn 3.",
+    ]
+    assert "'discard'" in lines[6] and "0.90 times a game, and costs 0.00" in lines[7]
+    assert lines[9:] == ["compare.json has 1 more, which cost less."]
 
 
 def test_one_policy_is_refused(inspect):

@@ -28,7 +28,7 @@ def test_any_setting_can_be_the_axis(run, tmp_path):
     assert len(axes.lines) == 4 and axes.get_xlabel() == "lambda of GAE"
     assert axes.lines[1].get_xydata().tolist() == [[g["settings"]["gae_lambda"], g["xp"]["mean"]] for g in low]
     assert run(xp_plot, RESULTS / "lambda.json", "--x", "gae-lambda", "--out", tmp_path) == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["by_gae_lambda.png"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["by_gae_lambda.png"]
     assert_refusal(run(xp_plot, RESULTS / "lambda.json", "--x", "gama", "--out", tmp_path), "gama", "gae_lambda")
 
 

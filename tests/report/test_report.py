@@ -102,7 +102,7 @@ def test_beside_redraws_figure_4_or_names_the_file_that_cannot_give_it(run, tmp_
     assert_refusal(run(xp_plot, first, "--beside", tmp_path / "mini.json", "--out", out), "num_colors 5 and 3")
     assert not out.exists()
     assert run(xp_plot, first, "--beside", first, "--out", out, "--format", "pdf") == 0
-    assert [(path.name, path.read_bytes()[:4]) for path in out.iterdir()] == [("figure4.pdf", b"%PDF")]
+    assert [(path.name, path.read_bytes()[:4]) for path in out.glob("[!.]*")] == [("figure4.pdf", b"%PDF")]
 
 
 def test_names_stay_text_in_every_output(run, tmp_path):

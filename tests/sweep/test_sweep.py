@@ -192,6 +192,23 @@ def test_find_alpha_takes_the_lowest_that_closes_the_gap_and_still_learns():
     assert choose((0.01, 0, 0)) is None
 
 
+def test_the_recipe_says_when_it_cannot_tell_and_when_its_answer_is_at_the_edge():
+    def choose(*gaps):
+        groups = [
+            dict(settings=dict(ent_coef=alpha), policies=[0, 1], sp=dict(mean=4), xp=None, gap=dict(mean=x, ci95=ci95))
+            for alpha, (x, ci95) in zip((0.01, 0.05, 0.1), gaps, strict=True)
+        ]
+        found = xp_experiments.choose_alpha(groups, 0.04, 0.8)
+        return [row["verdict"] for row in found["rows"]], " ".join(found["doubts"])
+
+    wide, narrow, unsure = (1, [0.5, 1.5]), (0, [-0.01, 0.01]), (0.02, [-0.1, 0.14])
+    assert choose(wide, narrow, narrow) == (["gap", "meets", "meets"], "")
+    verdicts, doubts = choose(wide, (0.02, None), unsure)
+    assert verdicts == ["gap", *["too few seeds to tell"] * 2] and doubts.startswith("At 0.05, 2 seeds are too few")
+    assert "edge of the grid: add a lower" in choose(narrow, narrow, narrow)[1]
+    assert "edge of the grid: add a higher" in choose(wide, wide, narrow)[1]
+
+
 def test_each_job_gets_a_gpu_or_a_share_of_the_cores(monkeypatch):
     monkeypatch.setattr(xp_local, "entry_points", lambda group: ["a plugin for CUDA"])
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 4, 5, 6}, raising=False)
@@ -281,14 +298,15 @@ def test_find_alpha_reports_from_finished_runs(sweep, trained, evaluating_here, 
     for one in plan(settings, TINY, Path("runs"))[0]:
         shutil.copytree(trained("ff", *one.flags[:2], *one.flags[-2:]), one.folder)
     flags = "find-alpha", "--script", "ippo_ff", "--ent-coefs", 0.2, 0.05, "--seeds", 1, 2, 3, "--num-games", 50, *TINY
-    outcome, out = sweep(*flags, "--tolerance", 8, "--min-sp", 0)
+    outcome, out = sweep(*flags, "--tolerance", 8, "--min-sp", 0, "--baseline", "ent-coef=0.2")
     found, results = (
         json.loads(Path("results/find-alpha", name).read_text()) for name in ("alpha.json", "results.json")
     )
     assert outcome == 0 and found["ent_coef"] == 0.05 and "--ent-coef 0.05 is the lowest" in out
     assert [row["sp"] for row in found["rows"]] == [group["sp"]["mean"] for group in results["groups"]][::-1]
+    assert [row["baseline"] for row in results["differences"]] == ["ippo_ff ent_coef=0.2"]
     monkeypatch.setattr(xp_experiments, "choose_alpha", lambda *_: found | {"ent_coef": None})
-    assert "No coefficient will do" in sweep(*flags)[1]
+    assert "No coefficient will do: none has XP within 0.08 of SP" in sweep(*flags)[1]
 
 
 @pytest.mark.slow
