@@ -126,7 +126,7 @@ def choose_alpha(groups: Sequence[Group], tolerance: float, min_sp: float) -> di
         else:
             verdict = "meets" if is_closed else "gap"
         if chosen is None and verdict == "too few seeds to tell":
-            doubts.append(f"At {alpha:g}, {len(group['policies'])} seeds are too few to tell: give more --seeds.")
+            doubts.append(f"At {alpha:g}, the seeds are too few to tell: give more --seeds.")
         if chosen is None and is_closed and has_learned:
             chosen = alpha
         row = dict(ent_coef=alpha, sp=sp, xp=group["xp"] and group["xp"]["mean"])

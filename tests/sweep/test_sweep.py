@@ -195,7 +195,7 @@ def test_find_alpha_takes_the_lowest_that_closes_the_gap_and_still_learns():
 def test_the_recipe_says_when_it_cannot_tell_and_when_its_answer_is_at_the_edge():
     def choose(*gaps):
         groups = [
-            dict(settings=dict(ent_coef=alpha), policies=[0, 1], sp=dict(mean=4), xp=None, gap=dict(mean=x, ci95=ci95))
+            dict(settings=dict(ent_coef=alpha), sp=dict(mean=4), xp=None, gap=dict(mean=x, ci95=ci95))
             for alpha, (x, ci95) in zip((0.01, 0.05, 0.1), gaps, strict=True)
         ]
         found = xp_experiments.choose_alpha(groups, 0.04, 0.8)
@@ -204,7 +204,7 @@ def test_the_recipe_says_when_it_cannot_tell_and_when_its_answer_is_at_the_edge(
     wide, narrow, unsure = (1, [0.5, 1.5]), (0, [-0.01, 0.01]), (0.02, [-0.1, 0.14])
     assert choose(wide, narrow, narrow) == (["gap", "meets", "meets"], "")
     verdicts, doubts = choose(wide, (0.02, None), unsure)
-    assert verdicts == ["gap", *["too few seeds to tell"] * 2] and doubts.startswith("At 0.05, 2 seeds are too few")
+    assert verdicts == ["gap", *["too few seeds to tell"] * 2] and doubts.startswith("At 0.05, the seeds are too few")
     assert "edge of the grid: add a lower" in choose(narrow, narrow, narrow)[1]
     assert "edge of the grid: add a higher" in choose(wide, wide, narrow)[1]
 
