@@ -22,14 +22,15 @@ def because(what: str, error: BaseException) -> UserError:
     return UserError(f"{what} ({type(error).__name__}: {first_line})")
 
 
-def is_from_users_code(error: BaseException | None) -> bool:
-    """Whether the last line to run, outside the libraries, was theirs and not this package's."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__) if error else []):
+def files_run(error: BaseException | None) -> list[str]:
+    """The files of its traceback, without the libraries'. This package's are empty, so the rest are the user's."""
+    files = []
+    for frame in traceback.extract_tb(error.__traceback__) if error else []:
         if frame.filename.startswith(os.path.dirname(__file__) + os.sep):
-            return False
-        if "-packages" not in frame.filename and not frame.filename.startswith((os.path.dirname(os.__file__), "<")):
-            return True
-    return False
+            files.append("")
+        elif "-packages" not in frame.filename and not frame.filename.startswith((os.path.dirname(os.__file__), "<")):
+            files.append(frame.filename)
+    return files
 
 
 @contextlib.contextmanager
@@ -38,7 +39,7 @@ def users_code(what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, UserError) or (isinstance(error, SystemExit) and not is_from_users_code(error)):
+        if isinstance(error, UserError) or (isinstance(error, SystemExit) and not any(files_run(error))):
             raise
         raise because(what, error) from error
 
@@ -69,7 +70,7 @@ def ending_plainly(if_stopped: str = "") -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        if is_from_users_code(error.__cause__):
+        if any(files_run(error.__cause__)):
             traceback.print_exception(error.__cause__)
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -4,13 +4,14 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import filelock
 import jax
 
 from hanabi_xp.checkpoint import Meta, locked
-from hanabi_xp.errors import UserError, as_script, ending_plainly, is_from_users_code
+from hanabi_xp.errors import UserError, as_script, ending_plainly, files_run
 from hanabi_xp.training import machine, tensors, tracking
 from hanabi_xp.training.flags import Flags
 from hanabi_xp.training.folder import ELSEWHERE, standing, take_up
@@ -57,7 +58,9 @@ def explained(folder: Path, args: Flags) -> Iterator[None]:
             raise UserError(f"out of memory: {machine.how_to_shrink(args)}") from None
         raise
     except OSError as error:
-        if is_from_users_code(error):
+        files = files_run(error)
+        own = args.script.module.__file__, next(filter(None, files), None)  # the trainer's, and that of the block
+        if any(file in own for file in takewhile(bool, reversed(files))):  # It did not fail inside a call of ours.
             raise
         way_out = "Any earlier save is intact: mend that and run again"
         raise UserError(f"cannot use --run-dir {folder} ({error}). {way_out}") from None

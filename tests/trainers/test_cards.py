@@ -228,6 +228,21 @@ def test_relabelling_the_colours_relabels_the_policy(game):
     assert not np.allclose(relabelled[counted], logits[counted], atol=0.1)
 
 
+def test_a_gpus_one_pass_gives_the_gradient_of_a_cpus_many(monkeypatch):
+    it = played("tiny")
+    state = trainer.init_state(it.env, it.args)._replace(params=it.params)
+    _, batch = jax.jit(partial(trainer.rollout, it.env))(it.args, state)
+    advantages = np.float32(np.random.default_rng(0).normal(0.3, 1, batch.value.shape))
+    found = []
+    for backend, passes in [("cpu", it.args.num_steps), ("gpu", 1)]:
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        grads, stats = jax.jit(partial(trainer.gradient))(it.params, it.args, batch, advantages)
+        assert len(stats["entropy"]) == passes
+        found.append(np.concatenate([x.ravel() for x in jax.tree.leaves(grads)]))
+    np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-4)
+    assert abs(found[0]).max() > 0.01
+
+
 def assert_training_plays_as_the_policy_does(module, it, params):
     """A rollout of several games in a row, whose moves a `make_policy` in each seat then follows in the evaluator."""
     args = replace(it.args, num_envs=COUNT, num_steps=60)
@@ -243,7 +258,7 @@ def assert_training_plays_as_the_policy_does(module, it, params):
     decks = np.concatenate([hands, start.deck[:, hands.shape[1] :]], 1)
     initial_carry, apply = module.make_policy(it.env, asdict(args))
     policy = SimpleNamespace(params=params, initial_carry=initial_carry, apply=jax.jit(apply), told=False)
-    policy.entry = SimpleNamespace(path="trainer")
+    policy.entry, policy.content = SimpleNamespace(path="trainer"), "known"
     steps = np.zeros(COUNT, int)
     for _ in range(2):  # The second game shows that nothing of the first is remembered.
         table = play.open_table(it.env, decks, steps < args.num_steps, True)

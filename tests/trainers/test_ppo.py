@@ -64,9 +64,9 @@ def test_a_gpus_branches_give_the_gradient_of_a_cpus(played, name, monkeypatch):
     expected, _ = it.gradient(it.params, it.network, *inputs)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     network = it.trainer.Network(it.env, replace(it.args, games_per_pass=None))
-    traced = jax.jit(lambda params: it.trainer.minibatch_gradient(params, network, *inputs)).trace(it.params)
+    traced = jax.jit(lambda params, x: it.trainer.minibatch_gradient(params, network, *x)).trace(it.params, inputs)
     assert ("unroll=128" in str(traced.jaxpr)) == (name != "ff")
-    grads, stats = traced.lower().compile()(it.params)
+    grads, stats = traced.lower().compile()(it.params, inputs)
     assert len(stats["entropy"]) == 1  # pass
     jax.tree.map(close, grads, expected)
 
