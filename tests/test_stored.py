@@ -196,14 +196,14 @@ def test_stored_results_open_whole_and_show_no_interval_from_four_seeds(stored):
     assert "95%" not in repr(results) and f"{together.min():.2f} to {together.max():.2f}" in repr(results)
 
 
-def test_files_that_an_early_release_did_not_list_are_read_and_count_as_the_users(stored, evaluate, inspect, tmp_path):
+def test_an_early_releases_files_are_read_and_replaced_only_if_it_listed_them(stored, evaluate, inspect, tmp_path):
     root = stored("results", THIRD)
     before = contents(root)
     assert hanabi_xp.load_results(root / "results").groups
     assert_refusal(evaluate(BOT, out=root / "results"), "matrix.png", "--out")
-    assert inspect("agreement", BOT, "--games", root / "games")["games"] == 1
     assert contents(root) == before
     shutil.move(root / "games", tmp_path / "out")
+    assert inspect("agreement", BOT, "--games", tmp_path / "out")["games"] == 1
     first = (tmp_path / "out" / "game_000.json").read_text()
     assert len(inspect("export", BOT)["games"]) == 50 and (tmp_path / "out" / "game_000.json").read_text() == first
 

@@ -336,10 +336,10 @@ def test_a_partner_never_gets_anothers_neighbour(tmp_path, monkeypatch, name, he
 
 def test_a_helper_in_an_added_folder_is_never_taken_for_a_module_of_the_caller(evaluate, tmp_path):
     (tmp_path / "lib").mkdir()
-    head = "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\nimport tests\n"
-    (tmp_path / "lib" / "tests.py").write_text("")
+    head = "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\nimport filelock\n"
+    (tmp_path / "lib" / "filelock.py").write_text("")
     (tmp_path / "bot.py").write_text(head + PARTNER.format("carry, legal * 1.0"))
-    assert_refusal(evaluate(tmp_path / "bot.py"), "imports tests", "rename")
+    assert_refusal(evaluate(tmp_path / "bot.py"), "imports filelock", "rename")
 
 
 def test_a_library_beside_a_partner_is_neither_read_nor_run(evaluate, tmp_path, monkeypatch):

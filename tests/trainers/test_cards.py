@@ -298,7 +298,7 @@ def test_a_copy_that_remembers_the_cards_it_sees_never_learns_its_own(tmp_path):
 
     initial_carry, apply = copy.make_policy(it.env, asdict(it.args))
     policy = SimpleNamespace(params=params, initial_carry=initial_carry, apply=jax.jit(apply), told=False)
-    policy.entry = SimpleNamespace(path="copy")
+    policy.entry, policy.content = SimpleNamespace(path="copy"), "known"
     table, _ = play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
     decks = np.concatenate([np.reshape(table.state.player_hands, (50, 6, 2, 4)), table.state.deck[:, 6:]], 1)
     logged = greedy_return(it.env, (initial_carry, apply), params, decks)
