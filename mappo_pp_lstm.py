@@ -229,17 +229,21 @@ def unroll_lstm(kernel: Array, first: Array, carry: tuple[Array, ...], gates: Ar
 
     def step(carry: tuple[Array, ...], turn: tuple[Array, Array]) -> tuple[tuple[Array, ...], Array]:
         first, gates = turn
-        c, h = (jnp.where(first[:, None, None], 0, part) for part in carry)  # A new game: forget.
+        c, h = (jnp.where(first[:, None], 0, part) for part in carry)  # A new game: forget.
         i, f, g, o = jnp.split(gates + product(h.astype(kernel.dtype), kernel), 4, -1)
         c = nn.sigmoid(f) * c + nn.sigmoid(i) * jnp.tanh(g)
         h = nn.sigmoid(o) * jnp.tanh(c)
         return (c, h), h
 
-    if jax.default_backend() == "cpu":
-        return jax.lax.scan(step, carry, (first, gates))
-    # A GPU launches a kernel for each array that a step stores for the gradient, so keep only the products.
-    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    return jax.lax.scan(step, carry, (first, gates), unroll=128)
+    on_cpu = jax.default_backend() == "cpu"
+    if not on_cpu:  # A GPU launches a kernel for each array that a step stores for the gradient. Store only products.
+        step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    # Games and seats become one axis. With both, XLA cannot compile the gradient for three or five seats on a GPU.
+    games, seats, width = carry[0].shape
+    turns = first.repeat(seats, 1), gates.reshape(len(gates), games * seats, -1)
+    carry = tuple(part.reshape(-1, width) for part in carry)
+    carry, outputs = jax.lax.scan(step, carry, turns, unroll=1 if on_cpu else 128)
+    return tuple(part.reshape(games, seats, width) for part in carry), outputs.reshape(-1, games, seats, width)
 
 
 class LSTM(nn.Module):
@@ -289,8 +293,8 @@ class Network(nn.Module):
         # An observation begins with the other seats' hands, the next seat's first. The rest is public,
         # up to the card features.
         hand = env.hand_size * env.num_colors * env.num_ranks
-        public = obs[..., (env.num_agents - 1) * hand : env.obs_size]
-        x = nn.relu(dense(public, args.hidden_size, "embed", args.dtype))
+        public = obs.reshape(-1, obs.shape[-1])[:, (env.num_agents - 1) * hand : env.obs_size]  # flat, for a GPU's XLA
+        x = nn.relu(dense(public, args.hidden_size, "embed", args.dtype)).reshape(*obs.shape[:-1], -1)
         carry, x = LSTM(args.dtype, name="lstm")(carry, x, first)  # x: [steps, games, seats, width]
         logits = dense(acting(x, seat) * mlp(acting(obs, seat), "actor"), int(env.num_moves), "actor", gain=0.01)
         if args.critic == "central":

@@ -77,7 +77,7 @@ def test_off_the_cpu_the_same_games_are_dealt_with_no_loop_that_waits_for_the_ho
 def test_every_trainer_compiles_for_an_h100(learner, dtype, players):
     """The paper's own size takes minutes, so the other cases have shorter rollouts."""
     is_papers = (players, dtype) == ("2", "float32")
-    flags = ["--num-players", players, *["--dtype", dtype] * bool(dtype), *["--num-steps", "16"] * (not is_papers)]
+    flags = ["--num-players", players, *["--dtype", dtype] * bool(dtype), *["--num-steps", "4"] * (not is_papers)]
     code = f"from benchmarks import h100; h100.card(); program = h100.compile_update({learner!r}, {flags!r})"
     code += "; print(h100.count_kernels(program.as_text()))"
     env = os.environ | dict(PYTHONPATH=str(ROOT / ".venv" / "cuda"))
