@@ -1,6 +1,7 @@
 """One seat's player, for a game that another engine runs (docs/engines.md)."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,7 @@ from hanabi_xp.errors import UserError, because, require, users_code
 from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
+from hanabi_xp.evaluation.source import seeded
 from hanabi_xp.game import HanabiEnv, Observation, copies_left, make_env, read_obs, size_of
 
 
@@ -136,7 +138,8 @@ class Agent:
         legal = np.zeros((1, self.env.num_moves), bool)
         legal[0, moves or -1] = True  # To a policy, a seat that waits can only pass.
         news = self.policy.news(self.turn, np.array([alive]))
-        with users_code(f"{self.entry.path} failed on turn {self.turn}"):
+        luck = nullcontext() if self.policy.content else seeded(int(self.rng.integers(2**32)))  # It may run Python.
+        with users_code(f"{self.entry.path} failed on turn {self.turn}"), luck:
             self.carry, logits = self.policy.apply(self.params, self.carry, obs[None], legal, **news)
             return np.asarray(logits)[0]
 

@@ -100,9 +100,9 @@ def completed_against(results: Any, row: Any) -> Any:
 
 
 def people_of(file: Path, game: Any) -> list[int]:
-    """The seats that people held, in a game of `play` from before its file said so. Empty for any other game."""
-    if "times" not in game or not str(game.get("players", [""])[0]).startswith("seat 0: "):
-        return [seat for seat, name in enumerate(game.get("players", [])) if name == f"seat {seat}: you"]
+    """The seats that people held, in a game of `play` from before its file said so. Empty for an export's."""
+    if "times" not in game:
+        return [seat for seat, name in enumerate(game["players"]) if name == f"seat {seat}: you"]
     record = file.parent / "study" / re.sub(r"^(game_\d+).*", r"\1.json", file.name)
     require(
         record.is_file(), f"{file} is of a study, and only {record} says which seat was the person's: copy that too"

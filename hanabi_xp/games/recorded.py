@@ -114,7 +114,8 @@ def read_json(file: Path, skipped: Counter[str] | None) -> list[Record]:
     records = []
     for where, game in games.items():
         with skipping(skipped), blaming(where, "a whole game of hanab.live"):
-            people = game["people"] if "people" in game else people_of(file, game)
+            is_ours = any(str(name).startswith("seat 0: ") for name in game.get("players") or [])
+            people = (game.get("people") or people_of(file, game)) if is_ours else []
             records.append(from_hanab_live(str(where), game, people))
     return records
 

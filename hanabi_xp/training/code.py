@@ -15,7 +15,8 @@ from typing import NamedTuple, Self
 from hanabi_xp.checkpoint import Meta, digest
 from hanabi_xp.errors import require
 
-NO_HELPERS = {"hanabi_xp", "jaxmarl", *sys.stdlib_module_names}  # even for a trainer that lies in their checkout
+# These are no helpers even where they lie beside the script, or in a checkout on PYTHONPATH.
+NO_HELPERS = {*"hanabi_xp jax jaxmarl flax optax numpy tqdm wandb".split(), *sys.stdlib_module_names}
 
 
 class Code(NamedTuple):

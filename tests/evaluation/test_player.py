@@ -126,6 +126,11 @@ def test_a_random_player_scores_the_same_under_one_seed_and_leaves_the_callers_g
         assert random.random() == random.Random(attempt).random()
         assert np.random.random() == np.random.RandomState(attempt).random()
     assert scores[0] == scores[1] != scores[2]
+    table, _ = play.deal(make_env(standard_game(2)), np.uint32(0), np.arange(50), np.ones(50, bool), True)
+    view = table.obs[0][0], np.flatnonzero(table.legal[0][0])
+    agents = [hanabi_xp.load_agent(mine, "jaxmarl", seed=3) for _ in range(2)]
+    first, second = ([agent.act(*view) for _ in range(9)] for agent in agents)
+    assert first == second and len(set(first)) > 1
 
 
 def test_an_export_and_its_replay_have_the_moves_that_were_made(inspect, tmp_path):

@@ -134,6 +134,23 @@ def test_a_replay_has_a_history_keeps_the_focus_and_shows_no_other_game(inspect,
     assert "Click" not in told and "3 of rank 1" in told and "R1 is a red 1" in told and "its belief" in told
 
 
+def test_an_example_that_the_page_lacks_says_why(inspect, tab, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "MAX_GAMES", 1)
+    inspect("compare", *(ROOT / f"policies/cards/pool/seed{seed}.safetensors" for seed in (8, 13)))
+    tab.goto((tmp_path / "out/compare.html").as_uri())
+    first, *_, last = tab.locator(".misreading").all_inner_texts()
+    assert "Watch it happen" in first and "This page is full" in last
+
+
+def test_the_last_round_is_announced_and_the_end_explained():
+    env = make_env(standard_game(2) | dict(num_colors=1, hand_size=4))
+    hint, discard = 8, 0
+    game = Game(0, 0, [(0, rank) for rank in (0, 0, 0, 1, 1, 2, 2, 3, 3, 4)], [hint, discard] * 3)
+    notices = [frame["notice"] for frame in frames.frames_of(env, game)]
+    assert notices[:6] == [""] * 4 + ["The deck is empty, so this is the last round."] * 2
+    assert notices[6] == "The deck ran out, and everyone has had a last turn. A perfect game scores 5."
+
+
 def test_two_misreadings_in_a_row_are_both_told():
     env = make_env(standard_game(2))
     deck = [(color, rank) for rank in (0, 0, 0, 1, 1, 2, 2, 3, 3, 4) for color in range(5)]

@@ -80,8 +80,10 @@ def test_a_whole_game_by_clicks_through_a_reload_and_a_restart(tab, tmp_path, in
         take_turn(tab, 4, 0, "play")
         assert "<b>=Zoë" in tab.locator("nav").inner_text() and "rule_bot" not in tab.content()
 
+    written = (out / ".secret").stat()
     with serving(out, port) as (process, again):
-        assert again == address
+        assert again == address and (out / ".secret").stat().st_mtime_ns == written.st_mtime_ns
+        assert written.st_mode & 0o077 == 0
         turn = 4
         while not tab.locator(".timeline").count():
             take_turn(tab, turn, 0, "play").click()

@@ -151,3 +151,9 @@ def test_any_sizes_give_an_update_or_are_refused(changes, cards):
 @example(changes=dict.fromkeys(SIZES, 1) | {"num_players": 2}, cards=[3])
 def test_any_sizes_train_or_are_refused(run, tmp_path_factory, changes, cards):
     assert_trains_or_is_refused(run, tmp_path_factory.mktemp("flags"), changes, cards)
+
+
+def test_the_lstms_laptop_preset_is_the_setting_whose_score_the_manual_gives():
+    args = parse_flags(ippo_lstm.Args, ["--preset", "laptop"])
+    scored, _ = json.loads((ROOT / "docs" / "results" / "laptop.json").read_text())["groups"]
+    assert describe(args).settings == scored["settings"] and scored["sp"]["mean"] > 21.5
