@@ -18,7 +18,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python xp_sweep.py cards
+	$(BIN)/python xp_sweep.py demo
 
 # The page's tests use a Chromium on the PATH, or else Playwright's own.
 browser: .venv/installed-dev

@@ -476,30 +476,6 @@ def rollout_metrics(env: HanabiEnv, batch: Transition) -> dict[str, Array]:
     }
 
 
-class Match(NamedTuple):
-    games: Games
-    carry: Carry
-    alive: Array  # [games]; JaxMARL goes on scoring a finished game
-    score: Array  # [games]
-
-
-@partial(jax.jit, static_argnames="env")
-def greedy_return(env: HanabiEnv, args: Args, params: Params, games: Games) -> Array:
-    """The mean self-play score when every seat takes its likeliest move, as in the paper's evaluation."""
-    network = Network(env, args)
-
-    def step(match: Match) -> Match:
-        game = match.games.state
-        output = forward(network, params, match.carry, inputs(env, args, match.games.obs, game.step), game.step)
-        action = log_policy(output.logits, legal_moves(env, game)).argmax(-1)
-        games, reward, done = step_games(env, match.games, action, None)
-        return Match(games, output.carry, match.alive & ~done, match.score + jnp.where(match.alive, reward, 0))
-
-    size = len(games.obs)
-    start = Match(games, network.initial_carry(size, args.num_players), jnp.ones(size, bool), jnp.zeros(size))
-    return jax.lax.while_loop(lambda match: match.alive.any(), step, start).score.mean()
-
-
 def init_wandb(args: Args, folder: Path, group: str, run_id: str) -> Any:
     import wandb
 
@@ -546,13 +522,12 @@ def log(args: Args, run: Run, number: int, metrics: dict[str, Array]) -> None:
 def training_loop(args: Args, run: Run) -> None:
     env = make_env(args)
     state = run.restore(env, init_state(env, args))
-    eval_games = new_games(env, jax.random.PRNGKey(0), args.num_envs)
     train_step = update.lower(env, at_update(args, 1), state).compile()
 
     for number in run.updates():  # from the last save on
         state, metrics = train_step(at_update(args, number), state)  # rollout, advantages, epochs
         if number % args.eval_every == 0 or number == args.num_updates:
-            metrics["charts/greedy_return"] = greedy_return(env, args, state.params, eval_games)
+            metrics["charts/greedy_return"] = run.greedy_return(state.params)  # by make_policy, as xp_eval.py plays
         log(args, run, number, metrics)
         run.save_if_due(state)
 

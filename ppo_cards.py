@@ -31,10 +31,11 @@ if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
 MINI = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
+LIMITS = dict(token_size=(1, 2**12), belief_coef=(0, 10**9))
 
 
 @dataclass(frozen=True)
-class Args(Flags, presets={"laptop": {}, "mini": MINI}):
+class Args(Flags, presets={"laptop": {}, "mini": MINI}, limits=LIMITS):
     """Train one seed, by default for a few minutes. The same command again resumes the run."""
 
     preset: Literal["laptop", "mini"] = "laptop"

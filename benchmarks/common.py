@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import platform
 import re
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,12 +15,16 @@ from typing import Any
 from unittest import mock
 
 import jax
-import optax
 
-from hanabi_xp.sweep.experiments import LEARNERS
 from hanabi_xp.training import parse_flags
-from hanabi_xp.training.tensors import flatten
 from ippo_lstm import Args  # The other trainers have these flags too.
+
+LEARNERS = {  # the paper's four, each as its script and flags
+    "ff": ("ippo_ff", []),
+    "lstm": ("ippo_lstm", []),
+    "local": ("mappo_pp_lstm", ["--critic", "local"]),
+    "central": ("mappo_pp_lstm", ["--critic", "central"]),
+}
 
 
 def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
@@ -29,36 +32,6 @@ def load(learner: str, flags: Sequence[str] = ()) -> tuple[ModuleType, Args]:
     script, own_flags = ("ppo_cards", []) if learner == "cards" else LEARNERS[learner]
     trainer = importlib.import_module(script)
     return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
-
-
-def flops_per_step(args: Args, params: optax.Params) -> int:
-    """Of the matrix products that our update needs."""
-    total = 0
-    for name, weight in flatten(params).items():
-        if weight.ndim == 2:
-            rows = 1 if name.startswith("actor") or getattr(args, "mover_only", False) else args.num_players
-            products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Observations need no gradient.
-            total += 2 * weight.size * rows * (1 + products * args.update_epochs)
-    return total
-
-
-class Learner:
-    """A trainer with its update compiled, to be stepped and timed."""
-
-    def __init__(self, name: str, flags: Sequence[str] = ()) -> None:
-        self.trainer, self.args = load(name, flags)
-        self.env = self.trainer.make_env(self.args)
-        self.state = self.trainer.init_state(self.env, self.args)
-        self.updates = 0
-        inputs = self.env, self.trainer.at_update(self.args, 1), self.state
-        self.compile_seconds, self.compiled = timed(lambda: self.trainer.update.lower(*inputs).compile())
-
-    def step(self) -> float:
-        """One update -> its seconds."""
-        self.updates += 1
-        args = self.trainer.at_update(self.args, min(self.updates, self.args.num_updates))
-        seconds, (self.state, _) = timed(self.compiled, args, self.state)
-        return seconds
 
 
 def lower_for_gpu(function: Any, *inputs: Any) -> jax.stages.Lowered:
@@ -96,9 +69,8 @@ def peak_gigabytes() -> float:
     """Of the device, or on a CPU of the whole process."""
     if stats := jax.devices()[0].memory_stats():
         return stats["peak_bytes_in_use"] / 1e9
-    if found := re.search(r"VmHWM:\s*(\d+)", system_file("self/status")):  # ru_maxrss would include the parent's
-        return int(found[1]) * 1024 / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    found = re.search(r"VmHWM:\s*(\d+)", system_file("self/status"))  # ru_maxrss would include the parent's
+    return int(found[1]) * 1024 / 1e9 if found else float("nan")
 
 
 def system_file(name: str) -> str:

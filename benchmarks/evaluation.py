@@ -1,10 +1,8 @@
-"""How xp_eval scales with policies, and its speed beside a plain evaluator: `make bench-eval`."""
+"""The evaluator's speed beside a plain one, and beside a loop over OpenSpiel: `make bench-eval`."""
 
 from __future__ import annotations
 
-import importlib
-import tempfile
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,38 +14,13 @@ import numpy as np
 import optax
 import tyro
 
-from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
+from benchmarks.common import hardware, load, print_head, print_row, timed
 from benchmarks.plain import by_seat
 from examples import numpy_player, rule_bot
-from hanabi_xp import cross_play
 from hanabi_xp.evaluation import play
 from hanabi_xp.evaluation.loader import Loader
-from hanabi_xp.evaluation.policy import Entry, LoadedPolicy, read_checkpoint
+from hanabi_xp.evaluation.policy import Entry, LoadedPolicy
 from hanabi_xp.game import HanabiEnv, make_env, standard_game
-from hanabi_xp.training.identity import describe
-from hanabi_xp.training.tensors import probe, save
-
-
-def write_policies(run: Path, folder: Path, count: int) -> None:
-    """Distinct copies of a trained mini policy, four seeds to a coefficient, whose games have a realistic length."""
-    entry, tensors = read_checkpoint(run / "policy.safetensors")
-    trainer = importlib.import_module(entry.meta["script"])
-    rng = np.random.default_rng(0)
-    initial_carry, apply = trainer.make_policy(make_env(entry.meta["game"]), entry.meta["args"])
-    obs = tensors["probe"]["obs"]
-    legal = tensors["probe"]["legal"]
-    for index in range(count):
-        args = replace(trainer.Args(**entry.meta["args"]), seed=index % 4, ent_coef=(1 + index // 4) / 100)
-        params = jax.tree.map(lambda x: x * np.float32(rng.normal(1, 0.01, x.shape)), tensors["params"])
-        tree = {"params": params, "probe": probe(apply, params, initial_carry(obs.shape[1]), obs, legal)}
-        save(folder / f"{index:02}" / "policy.safetensors", tree, {**entry.meta, **vars(describe(args))})
-
-
-def evaluate_many(folder: Path, count: int, num_games: int) -> tuple[int, float, float]:
-    """-> (seatings, seconds with compiling, peak GB)"""
-    paths = sorted(folder.glob("[0-9]*"))[:count]
-    seconds, results = timed(partial(cross_play, paths, num_games=num_games))
-    return len(results.seatings), seconds, peak_gigabytes()
 
 
 def race(players: int, num_games: int) -> None:
@@ -146,26 +119,8 @@ def race_player(num_games: int) -> None:
     print_row("numpy_player.py", f"{num_games / seconds:,.0f}", f"{num_games / theirs:,.0f}", f"{seconds / theirs:.2f}")
 
 
-def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, race_games: int = 250) -> None:
-    """Benchmark the evaluator.
-
-    Args:
-        run: a finished mini run
-        scale_games: games a seating, for 4 and for 40 policies
-        race_games: games a seating, beside the plain evaluator
-    """
-    if not (run / "policy.safetensors").exists():
-        raise SystemExit(f"error: {run} holds no policy: give --run a run folder")
-    with tempfile.TemporaryDirectory() as folder:
-        with new_process() as process:
-            print(process.submit(hardware).result())
-            process.submit(write_policies, run, Path(folder), 40).result()
-        print_head("policies", "seatings", "seconds in all", "games/s", "peak GB")
-        for count in (4, 40):
-            with new_process() as process:
-                outcome = process.submit(evaluate_many, Path(folder), count, scale_games).result()
-            seatings, seconds, memory = outcome
-            print_row(count, seatings, f"{seconds:.0f}", f"{seatings * scale_games / seconds:,.0f}", f"{memory:.2f}")
+def main(race_games: int = 250) -> None:
+    print(hardware())
     print_head("network", "players", "games/s", "plain, games/s", "x plain", "turns played")
     for players in (2, 5):
         race(players, race_games)
@@ -173,4 +128,4 @@ def main(run: Path = Path("policies/ff_ent0.1/seed1"), scale_games: int = 100, r
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    tyro.cli(main, description=__doc__)

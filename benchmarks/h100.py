@@ -18,6 +18,7 @@ from jax.stages import Compiled
 from benchmarks.common import gigabytes, load, lower_for_gpu, print_head, print_row
 from hanabi_xp.errors import as_script, because
 from hanabi_xp.evaluation import play
+from hanabi_xp.training.greedy import choose
 
 Name = Literal["ff", "lstm", "local", "central", "cards"]
 CARD = """
@@ -94,9 +95,9 @@ def compile_turn(learner: str, flags: list[str]) -> list[Compiled]:
         act = lower_for_gpu(jax.jit(apply), *view).compile()
         watch = lower_for_gpu(play.watch, apply, *view).compile()
     luck = on_card(np.float32(games))
-    choose = play.choose.lower(on_card(act.out_info[1]), table.legal[0], table.alive, luck, False).compile()
+    pick = choose.lower(on_card(act.out_info[1]), table.legal[0], table.alive, luck, False).compile()
     advance = play.advance.lower(env, table, on_card(games)).compile()
-    return [act, choose, advance, *[watch] * (len(table.obs) - 1)]
+    return [act, pick, advance, *[watch] * (len(table.obs) - 1)]
 
 
 def main(

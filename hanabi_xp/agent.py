@@ -16,6 +16,7 @@ from hanabi_xp.evaluation.play import require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.evaluation.source import seeded
 from hanabi_xp.game import HanabiEnv, Observation, copies_left, make_env, read_obs, size_of
+from hanabi_xp.training.greedy import choose
 
 
 def from_hle(env: HanabiEnv, obs: np.ndarray) -> np.ndarray:
@@ -121,9 +122,11 @@ class Agent:
         self.turn += 1
         if not moves:
             return None
+        legal = np.isin(np.arange(self.env.num_moves), moves)[None]
+        luck = self.rng.random(1, np.float32)
+        action, _ = choose(logits[None], legal, np.ones(1, bool), luck, False)
         require_numbers(np.isnan(logits[moves]).any(), self.policy, self.turn - 1)
-        best = [move for move in moves if logits[move] == logits[moves].max()]
-        return best[0] if len(best) == 1 else int(self.rng.choice(best))
+        return action.item()
 
     def belief(self) -> np.ndarray | None:
         """Its chances for its own cards after the last `act`, [slots, colours, ranks]. None if it keeps no belief."""

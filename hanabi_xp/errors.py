@@ -4,8 +4,12 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
+from typing import Any
+
+PathLike = str | os.PathLike[str]
 
 
 class UserError(Exception):
@@ -90,6 +94,25 @@ def flag(name: str) -> str:
 def as_name(typed: str) -> str:
     """The inverse of `flag`, for a flag's name however it is typed."""
     return typed.strip().lstrip("-").replace("-", "_")
+
+
+def as_path(path: PathLike) -> Path:
+    require(isinstance(path, str | os.PathLike), f"{path!r} is no path: give a str or a Path")
+    return Path(os.path.expanduser(path))
+
+
+def listed(values: object) -> list[Any]:
+    """For a keyword from Python. None is no value, and one value needs no list around it."""
+    if values is None:
+        return []
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
+
+
+def require_count(name: str, value: object, low: int = 1) -> None:
+    if not (isinstance(value, Integral) and low <= int(value) < 2**31):
+        raise UserError(f"{flag(name)} must be a whole number from {low} to {2**31 - 1}, not {value!r}")
 
 
 def require_writable(flag: str, folder: Path) -> None:

@@ -3,11 +3,9 @@
 import contextlib
 import copy
 import hashlib
-import importlib
 import json
 import re
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from hanabi_xp.checkpoint import Meta, group_name
@@ -28,24 +26,7 @@ def add_released_names(args_class: type) -> None:
     """The paper's trainers of 9f2e8a7 call this when they are imported. They need nothing from it."""
 
 
-def moved_module(name: str) -> ModuleType:
-    """A best response of 765735f imports `pool` from `hanabi_xp.evaluation`."""
-    if name != "pool":
-        raise AttributeError(name)
-    return importlib.import_module("hanabi_xp.partners")
-
-
-def describe_standalone(trainer: ModuleType, flags: list[str]) -> tuple[Any, Meta]:
-    """For a sweep over a copy of a trainer from before 9f2e8a7, which reads its flags and names its run itself."""
-    args = trainer.parse_args(flags)
-    return args, trainer.describe(args)
-
-
 # Runs
-
-# Flags that came after the first release. At these values they are no settings, so earlier runs keep their folders.
-ADDED_LATER = dict(card_features=False, hint_features=True, mover_only=False, muon=0, init_from=None)
-ADDED_LATER |= dict(final_ent_coef=None, bomb_weight=None, bomb_warmup=0)
 
 
 def completed(meta: Meta) -> Meta:

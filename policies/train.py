@@ -16,8 +16,8 @@ import tyro
 from hanabi_xp.errors import as_script, require
 from hanabi_xp.sweep.cli import sweep
 from hanabi_xp.sweep.commands import Sweep, parse
-from hanabi_xp.sweep.lives import save_with_fewer_lives
 from hanabi_xp.sweep.runs import PlannedRun, plan
+from policies.lives import save_with_fewer_lives
 
 SEEDS = {2: "5 6 7 8", 3: "9 10 11 12", 4: "5 6 7 8 9", 5: "11 12 13 14 15 16"}
 STEPS = {2: (5e6, 2e7, 2e7), 3: (5e6, 1.5e7, 2e7), 4: (5e6, 1.5e7, 2e7, 5e6), 5: (7e6, 1e7, 3e7)}

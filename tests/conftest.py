@@ -12,6 +12,7 @@ import pytest
 import ippo_ff
 import xp_eval
 import xp_inspect
+from hanabi_xp.report import output
 from hanabi_xp.sweep.slurm import SIGNALS
 from tests.helpers import LEARNERS, TINY, load
 
@@ -123,10 +124,13 @@ def at_update(monkeypatch):
 
 @pytest.fixture
 def evaluate(run, tmp_path):
-    """-> results.json, or the refusal."""
+    """-> results.json, or the refusal. Figures are slow, and are drawn only for a test that asks for them."""
 
-    def call(*flags, out="out"):
-        outcome = run(xp_eval, "--num-games", 50, "--batch-size", 50, "--out", tmp_path / out, *flags)
+    def call(*flags, out="out", figures=False):
+        with pytest.MonkeyPatch.context() as patch:
+            if not figures:
+                patch.setattr(output, "draw", lambda _: {})
+            outcome = run(xp_eval, "--num-games", 50, "--batch-size", 50, "--out", tmp_path / out, *flags)
         return outcome or json.loads((tmp_path / out / "results.json").read_text())
 
     return call

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from hanabi_xp.sweep.experiments import LEARNERS
-from hanabi_xp.training import parse_flags
+from benchmarks.common import LEARNERS as LEARNERS
+from benchmarks.common import load as load
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -28,13 +28,6 @@ BOT = ROOT / "examples" / "rule_bot.py"
 
 def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
-
-
-def load(learner, flags=()):
-    """-> (the trainer's module, its args)"""
-    script, own_flags = LEARNERS[learner]
-    trainer = importlib.import_module(script)
-    return trainer, parse_flags(trainer.Args, [*own_flags, *flags])
 
 
 def imported(path):

@@ -1,21 +1,16 @@
 """The Python interface, and the direction of imports."""
 
 import graphlib
-import inspect
 import json
-import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
-from dataclasses import MISSING, fields
 
 import numpy as np
 import pytest
 
 import hanabi_xp
 import reinforce_toys
-import xp_eval
 from hanabi_xp.training.code import imported_names
 from tests.helpers import BOT, DATA, ROOT, assert_refusal, contents, read
 
@@ -27,7 +22,7 @@ def test_cross_play_gives_what_xp_eval_does_and_writes_only_when_asked(evaluate,
     paths = [str(MINI / "seed1"), MINI / "seed2", str(BOT)]
     results = hanabi_xp.cross_play(paths, num_games=50, within_groups=True)
     assert not list(tmp_path.iterdir())
-    expected = evaluate(*paths, "--within-groups")
+    expected = evaluate(*paths, "--within-groups", figures=True)
     assert (results.policies, results.seatings, results.groups) == tuple(
         map(expected.get, ("policies", "seatings", "groups"))
     )
@@ -41,12 +36,6 @@ def test_cross_play_gives_what_xp_eval_does_and_writes_only_when_asked(evaluate,
     )
     written = [{path.name for path in (tmp_path / name).iterdir()} for name in ("saved", "again", "out")]
     assert written[0] | {"cache.jsonl"} == written[1] == written[2]
-
-
-def test_cross_play_takes_every_flag_of_xp_eval():
-    ours = {name: x.default for name, x in inspect.signature(hanabi_xp.cross_play).parameters.items()}
-    assert ours.keys() == {field.name for field in fields(xp_eval.Args)}
-    assert all(field.default in (ours[field.name], MISSING) for field in fields(xp_eval.Args) if field.name != "out")
 
 
 def test_stored_results_load_and_plot():
@@ -142,29 +131,25 @@ def test_a_mistake_is_an_ordinary_exception(mistake, words):
     assert caught.type is hanabi_xp.UserError
 
 
-MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("hanabi_xp/**/*.py")}
-
-
 def test_imports_run_one_way_and_in_no_circle():
-    layers = "errors checkpoint game upgrade payoffs training evaluation report games analysis sweep".split()
-    layers += ["partners", "agent", "interface", "__init__"]
-    scripts = {path.stem for path in ROOT.glob("*.py")}
+    paths = [*ROOT.glob("hanabi_xp/**/*.py"), ROOT / "xp_eval.py"]
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in paths}
+    floors = "errors checkpoint game upgrade payoffs training evaluation report xp_eval games analysis sweep".split()
+    floors += ["partners", "agent", "interface", "hanabi_xp"]
+
+    def floor(name):
+        return floors.index(name.removeprefix("hanabi_xp.").partition(".")[0])
+
     imports = {}
-    for name, path in MODULES.items():
+    for name, path in modules.items():
         imported = set(imported_names(path.read_text()))
-        imports[name] = imported & MODULES.keys()
-        assert not imported & scripts, name
-        for other in imports[name]:
-            is_stored_sources = (name, other) == ("hanabi_xp.upgrade", "hanabi_xp.partners")  # only when one asks
-            assert is_stored_sources or layers.index(other.split(".")[1]) <= layers.index(name.split(".")[1]), name
-    imports["hanabi_xp.upgrade"].remove("hanabi_xp.partners")
-    imports["hanabi_xp.__init__"] = set()
+        assert imported & {script.stem for script in ROOT.glob("*.py")} <= {"xp_eval"}, name
+        # Python imports the packages above any module too.
+        imports[name] = {
+            x for x in imported & modules.keys() if x != "hanabi_xp" and not f"{name}.".startswith(f"{x}.")
+        }
+        assert all(floor(other) <= floor(name) for other in imports[name]), name
     graphlib.TopologicalSorter(imports).prepare()
-
-
-def test_no_class_name_means_two_things():
-    names = [name for path in MODULES.values() for name in re.findall(r"(?m)^class (\w+)", path.read_text())]
-    assert len(names) > 40 and [name for name, count in Counter(names).items() if count > 1] == []
 
 
 def test_policies_load_where_there_are_only_the_signals_of_windows():

@@ -147,13 +147,12 @@ def test_a_stored_sweep_goes_on_and_its_seeds_form_one_group(run, stored, monkey
     assert (group["xp"]["n"], len(group["sources"])) == (6, 1)
 
 
-def test_a_copy_of_a_released_trainer_can_still_be_swept(stored, evaluate):
+def test_a_copy_of_the_first_releases_trainer_still_plays_and_a_sweep_says_what_it_needs(stored, evaluate):
     root = stored("finished")
     (folder,) = Path("runs").glob("ippo_ff_*/seed1")
     released_copy(folder, root / "ippo_ff.py")
-    setting = Setting(str(root / "ippo_ff.py"), {}, (1, 2))
-    runs, _ = plan([setting], list(map(str, COMMAND)), Path("runs"))
-    assert runs[0].folder == folder and [one.finished() for one in runs] == [True, False]
+    with pytest.raises(hanabi_xp.UserError, match="move its edits"):
+        plan([Setting(str(root / "ippo_ff.py"), {}, (1, 2))], list(map(str, COMMAND)), Path("runs"))
     assert evaluate(folder, "--script", root / "ippo_ff.py")["seatings"] == evaluate(folder, out="stock")["seatings"]
 
 

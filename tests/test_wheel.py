@@ -1,9 +1,10 @@
-"""The wheel, installed with its dependencies in a fresh environment, and used from another folder."""
+"""The wheel, installed in a new environment that borrows our libraries, and used from another folder."""
 
 import json
 import os
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import pytest
@@ -16,7 +17,13 @@ def installed(tmp_path_factory):
     """Runs one of the environment's commands in a folder -> its output."""
     home = tmp_path_factory.mktemp("wheel")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True)
-    venv.create(home / "venv", with_pip=True)
+    venv.create(home / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", home / "venv", "install", "--no-deps", "--quiet"]
+    subprocess.run([*pip, *home.glob("*.whl")], check=True)
+    (packages,) = home.glob("venv/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(
+        sysconfig.get_path("purelib")
+    )  # Its own .pth, to the checkout, is not read.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def call(folder, command, *flags):
@@ -25,7 +32,7 @@ def installed(tmp_path_factory):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    call(home, "pip", "install", "--no-compile", "--quiet", *home.glob("*.whl"))
+    assert str(packages) in call(home, "python", "-c", "import hanabi_xp; print(hanabi_xp.__file__)")
     return call
 
 

@@ -12,9 +12,9 @@ from jax import Array
 from matplotlib.figure import Figure
 
 from hanabi_xp.analysis import clashes
-from hanabi_xp.evaluation.lineup import Lineup, progress
-from hanabi_xp.evaluation.play import Players, Position, Rules, batches, greedy, play_batch, require_numbers
+from hanabi_xp.evaluation.play import Players, Position, Rules, batches, greedy, play_batch, progress, require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
+from hanabi_xp.evaluation.roster import Roster
 from hanabi_xp.evaluation.schema import Seats
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games import page
@@ -167,13 +167,12 @@ def in_words(pair: Pair, names: Sequence[str]) -> str:
     return "\n".join([*who, *summary(pair), "", *told, ""])
 
 
-def as_page(lineup: Lineup, worst_first: Sequence[Pair], examples: dict[str, Game]) -> str:
+def as_page(roster: Roster, worst_first: Sequence[Pair], examples: dict[str, Game], size: int) -> str:
     """Every pair's costliest misreading gets its game before any pair's second does, until the page is full."""
-    names = lineup.short_names
+    names = roster.short_names
     told = [pair["misreadings"][:MOST] for pair in worst_first]
     wanted = [clashes.game_name(some[rank]["example"]) for rank in range(MOST) for some in told if rank < len(some)]
     kept = list(dict.fromkeys(wanted))[: page.MAX_GAMES]
-    size = len(next(batches(lineup.args.num_games, lineup.args.batch_size)))
     pairs = []
     games = []
     alone: dict[int, float] = {}
@@ -189,12 +188,12 @@ def as_page(lineup: Lineup, worst_first: Sequence[Pair], examples: dict[str, Gam
                 dict(lines=clashes.in_lines(one, {x: names[x] for x in both}), game=name, turn=example["turn"])
             )
             if name in kept:
-                agents = [both.index(example["seats"][seat % 2]) for seat in range(lineup.env.num_agents)]
+                agents = [both.index(example["seats"][seat % 2]) for seat in range(roster.env.num_agents)]
                 own[name] = agents, examples[name]
         told_of = dict(title=" with ".join(names[x] for x in both), lines=summary(pair), misreadings=links)
         pairs.append(dict(id=f"{both[0]}-{both[1]}", xp=pair["xp"], gap=pair["gap"], **told_of))
-        games += page.replays(lineup.env, [lineup.policies[x] for x in both], [names[x] for x in both], own, size)
-    return page.as_page(lineup.env, names=names, alone=alone, pairs=pairs, games=games)
+        games += page.replays(roster.env, [roster.policies[x] for x in both], [names[x] for x in both], own, size)
+    return page.as_page(roster.env, names=names, alone=alone, pairs=pairs, games=games)
 
 
 def draw(pairs: Sequence[Pair]) -> Figure:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hanabi_xp.evaluation.flags import PlayFlags
+from xp_eval import PlayFlags
 
 
 @dataclass

@@ -1,3 +1,1 @@
-"""Policies, seatings, play and statistics -> results."""
-
-from hanabi_xp.upgrade import moved_module as __getattr__  # noqa: F401
+"""What xp_eval.py imports: finding and loading policies, playing games, and error bars."""

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from scipy.special import stdtrit
 
+from hanabi_xp.errors import note, require
 from hanabi_xp.evaluation.groups import make_groups
 from hanabi_xp.evaluation.names import place_name
 from hanabi_xp.evaluation.policy import Entry
@@ -25,6 +26,18 @@ def partner_group(entry: Entry, index: int) -> Group:
 def tables_with(member: int, partner: int, players: int) -> list[Seats]:
     """The member in each seat in turn, with copies of the partner in the others."""
     return [tuple(member if seat == own else partner for seat in range(players)) for own in range(players)]
+
+
+def tables_against(entries: Sequence[Entry], partners: Sequence[int], players: int) -> list[Seats]:
+    """Each of the entries before the partners meets every partner but itself."""
+    tables = []
+    for member, entry in enumerate(entries[: partners[0]]):
+        others = [partner for partner in partners if entries[partner].player != entry.player]
+        require(others, f"{entry.path} is its own only partner: give --against others")
+        if len(others) < len(partners):
+            note(f"{entry.path} is among the partners, and is scored only with the other {len(others)}")
+        tables += [seats for partner in others for seats in tables_with(member, partner, players)]
+    return tables
 
 
 def variance_of_mean(values: np.ndarray) -> float:

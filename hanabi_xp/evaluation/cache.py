@@ -1,5 +1,6 @@
 """Seatings' results by content, a line each, so that an evaluation goes on where it stopped."""
 
+import inspect
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -17,7 +18,7 @@ from hanabi_xp.game import HanabiEnv
 
 class Cache:
     def __init__(self, path: Path, game: GameSize, rules: play.Rules) -> None:
-        code = Path(play.__file__).read_text(encoding="utf-8")
+        code = [inspect.getsource(play), inspect.getsource(play.choose)]
         self.path = path
         self.results = dict[str, Played]()
         arithmetic = [jax.default_backend(), jax.config.values["jax_enable_x64"]]

@@ -6,6 +6,7 @@ compile once, whoever sits together.
 
 import copy
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,13 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from tqdm import tqdm
 
 from hanabi_xp.errors import UserError, users_code
 from hanabi_xp.evaluation.player import PlayerFailed
 from hanabi_xp.evaluation.policy import LoadedPolicy, Tree
-from hanabi_xp.evaluation.schema import Played
+from hanabi_xp.evaluation.schema import Played, Seats
 from hanabi_xp.evaluation.source import seeded
 from hanabi_xp.game import HanabiEnv, State, only_pass
+from hanabi_xp.training.greedy import choose
 
 MAX_BATCH = 20_000  # games at once. No score depends on it, and more would only take memory.
 TIE = 1e-5  # To `greedy`, logits this close to the best, relative to it, are tied: the order of a sum can vary.
@@ -97,17 +100,6 @@ def advance(env: HanabiEnv, table: Position, action: Array) -> Position:
     bombed = table.alive & state.out_of_lives
     seen = views(env, state, table.state, action, watching=len(table.obs) > 1)
     return Position(state, table.alive & ~state.terminal, score, table.bombed | bombed, *seen)
-
-
-@partial(jax.jit, static_argnames="sample")
-def choose(logits: Array, legal: Array, alive: Array, luck: Array, sample: bool) -> tuple[Array, Array]:
-    """The best legal move with ties broken uniformly, or a draw from the policy -> (action, whether any is NaN)."""
-    masked = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
-    gap = masked - masked.max(-1, keepdims=True)
-    weight = jnp.exp(gap) if sample else (gap == 0).astype(float)
-    total = jnp.where(weight > 0, weight.cumsum(-1), 0)
-    action = (total >= (1 - luck[:, None]) * total.max(-1, keepdims=True)).argmax(-1)
-    return action, (jnp.isnan(logits).any(-1) & alive).any()
 
 
 def greedy(logits: Array, legal: Array) -> Array:
@@ -216,6 +208,11 @@ def batches(count: int, batch_size: int | None) -> Iterator[np.ndarray]:
     most = min(batch_size or (1000 if jax.default_backend() == "cpu" else 5000), MAX_BATCH)
     size = math.ceil(count / math.ceil(count / most))
     return (np.arange(start, start + size) for start in range(0, count, size))
+
+
+def progress(seatings: Sequence[Seats], unit: str) -> Iterator[Seats]:
+    """A bar on standard error, which is redrawn seldom if that is a log file."""
+    yield from tqdm(seatings, unit=f" {unit}", mininterval=0.5 if sys.stderr.isatty() else 10)
 
 
 def play(env: HanabiEnv, seats: Sequence[LoadedPolicy], rules: Rules, batch_size: int | None = None) -> Played:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -124,6 +124,13 @@ class Evaluation(TypedDict):
     differences: NotRequired[list[Differences]]
     ordered: NotRequired[bool]  # The user has put the groups in order, so no table or figure sorts them.
     math: NotRequired[bool]  # The user has asked for $...$ in the names to be set as maths.
+
+
+def as_rows(played: Mapping[Seats, Played]) -> list[SeatingScore]:
+    return [
+        SeatingScore(seats=list(seats), mean=x["mean"], sem=x["sem"], perfect=x["perfect"], bombed=x["bombed"])
+        for seats, x in played.items()
+    ]
 
 
 def results_file(path: Path) -> Path:

@@ -1,13 +1,14 @@
-"""SP, XP and their gap for a group of seeds, with intervals that take the seed as the unit (docs/evaluate.md)."""
+"""The spread and the error bars of a group's scores, which take the seed as the unit (docs/evaluate.md)."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from hanabi_xp.evaluation.schema import Disjoint, Played, Seats, Summaries, Summary
+from hanabi_xp.evaluation.schema import Disjoint, Played, Seats, Summary
 
 # With fewer, real matrices show the interval to hold far less often than 95% of the time (docs/evaluate.md).
 FEWEST_SEEDS = 8
@@ -26,12 +27,13 @@ def interval(tables: np.ndarray, scores: np.ndarray, blocks: np.ndarray) -> np.n
     return scores.mean() + np.array([-half, half])
 
 
-def pooled(seatings: Sequence[Played]) -> Summary:
-    means, perfect, bombed = np.transpose([(one["mean"], one["perfect"], one["bombed"]) for one in seatings])
-    summary = Summary(mean=float(means.mean()), std=float(means.std()), n=len(seatings))
+def spread(played: Mapping[Seats, Played], seatings: Sequence[Seats]) -> Summary:
+    scores = [played[seats] for seats in seatings]
+    means, perfect, bombed = np.transpose([(one["mean"], one["perfect"], one["bombed"]) for one in scores])
+    summary = Summary(std=float(means.std()), n=len(scores))
     summary |= Summary(perfect=float(perfect.mean()), bombed=float(bombed.mean()))
-    if len(seatings) == 1:
-        return summary | Summary(sem=seatings[0]["sem"])
+    if len(scores) == 1:
+        return summary | Summary(sem=scores[0]["sem"])
     return summary | Summary(worst=float(means.min()), best=float(means.max()))
 
 
@@ -45,22 +47,21 @@ def disjoint(members: Sequence[int], players: int, played: Mapping[Seats, Played
     return Disjoint(mean=float(means.mean()), sem=float(means.std(ddof=1) / len(means) ** 0.5), n=len(means))
 
 
-def summarise(
-    members: Sequence[int],
-    played: Mapping[Seats, Played],
-    together: Sequence[Seats],
-    perfect: float,
-    independent: bool = True,
-) -> Summaries:
-    """The `sp`, `xp` and `gap` of results.json. `together` are the cross-play seatings, or a sample of them."""
-    players = len(next(iter(played)))
+class ErrorBars(NamedTuple):
+    disjoint: Disjoint | None = None
+    xp: list[float] | None = None  # the 95% interval, as is the next
+    gap: list[float] | None = None
+
+
+def error_bars(
+    members: Sequence[int], played: Mapping[Seats, Played], together: Sequence[Seats], perfect: float
+) -> ErrorBars:
+    """Of independent seeds, whose cross-play seatings are `together`."""
+    players = len(together[0])
     alone = [(member,) * players for member in members]
-    sp = pooled([played[seats] for seats in alone])
-    if not together:
-        return {"sp": sp, "xp": None, "gap": None}
-    xp = pooled([played[seats] for seats in together])
-    xp |= Summary(ci95=None, disjoint=disjoint(members, players, played) if independent else None)
-    gap = Summary(mean=sp["mean"] - xp["mean"], ci95=None)
+    papers = disjoint(members, players, {seats: played[seats] for seats in together})
+    if len(members) < FEWEST_SEEDS or any(all(member in seats for seats in together) for member in members):
+        return ErrorBars(papers)  # The jackknife cannot leave out a seed that is at every table.
 
     def mean(seatings: Iterable[Seats]) -> float:
         return float(np.mean([played[seats]["mean"] for seats in seatings]))
@@ -68,13 +69,11 @@ def summarise(
     def blocks(seatings: Iterable[Seats]) -> np.ndarray:
         return np.mean([played[seats]["blocks"] for seats in seatings], axis=0)
 
-    if independent and len(members) >= FEWEST_SEEDS:
-        # In a sample each seating is a team of its own, so the spread over seeds takes in the luck of the draw.
-        sampled = len(together) < math.perm(len(members), players)
-        teams = together if sampled else list(combinations(members, players))
-        xps = np.array([mean([team] if sampled else permutations(team)) for team in teams])
-        sps = np.array([mean((member,) * players for member in team) for team in teams])
-        xp["ci95"] = interval(np.array(teams), xps, blocks(together)).clip(0, perfect).tolist()
-        gaps = interval(np.array(teams), sps - xps, blocks(alone) - blocks(together))
-        gap["ci95"] = gaps.clip(-perfect, perfect).tolist()
-    return {"sp": sp, "xp": xp, "gap": gap}
+    # In a sample each seating is a team of its own, so the spread over seeds takes in the luck of the draw.
+    is_whole = len(together) == math.perm(len(members), players) and all(len(set(x)) == players for x in together)
+    teams = list(combinations(members, players)) if is_whole else together
+    xps = np.array([mean(permutations(team) if is_whole else [team]) for team in teams])
+    sps = np.array([mean((member,) * players for member in team) for team in teams])
+    xp = interval(np.array(teams), xps, blocks(together)).clip(0, perfect)
+    gap = interval(np.array(teams), sps - xps, blocks(alone) - blocks(together)).clip(-perfect, perfect)
+    return ErrorBars(papers, xp.tolist(), gap.tolist())

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from hanabi_xp.checkpoint import FORMAT, GameSize
-from hanabi_xp.errors import UserError, require
-from hanabi_xp.evaluation.flags import PlayFlags
-from hanabi_xp.evaluation.lineup import Lineup
+from hanabi_xp.errors import UserError, require, require_count
 from hanabi_xp.evaluation.play import Rules, batches
 from hanabi_xp.evaluation.policy import LoadedPolicy, find_entries
+from hanabi_xp.evaluation.roster import Roster, find_policies
 from hanabi_xp.game import standard_game
 from hanabi_xp.games import files, page, server, terminal
 from hanabi_xp.games.hanab_live import PRESENT_FOLDER
 from hanabi_xp.games.record import Game, record
 from hanabi_xp.report import files as users_folder
+from xp_eval import PlayFlags
 
 MAX_EXPORT = 100_000  # games, each a file or two
 
@@ -61,24 +61,26 @@ def unlike_standard(game: GameSize) -> str:
     return ", ".join(f"{name} {x}" for name, x in game.items() if x != standard.get(name))
 
 
-def seat(lineup: Lineup, places: int) -> tuple[list[LoadedPolicy], list[str]]:
+def seat(roster: Roster, places: int) -> tuple[list[LoadedPolicy], list[str]]:
     """-> (a policy for each place in the order of the PATHs, their names). One alone takes every place."""
-    seated = find_entries(lineup.args.paths)
+    seated = find_entries(roster.request.paths)
     if len(seated) not in (1, places):
         way_out = f"give one, such as {seated[0].path}"
         if places > 1:
             way_out += f", or one for each of the {places} seats"
         raise UserError(f"the PATHs hold {len(seated)} policies: {way_out}")
-    order = [[entry.player for entry in lineup.entries].index(one.player) for one in seated]
+    order = [[entry.player for entry in roster.entries].index(one.player) for one in seated]
     if len(order) == 1:
         order *= places
-    return [lineup.policies[index] for index in order], [lineup.described[index]["name"] for index in order]
+    return [roster.policies[index] for index in order], [roster.described[index]["name"] for index in order]
 
 
 def export(args: Export) -> None:
     require(args.num_games <= MAX_EXPORT, f"--num-games can be at most {MAX_EXPORT:,}: --worst-of picks from more")
-    lineup = Lineup.find(args)
-    game = lineup.game
+    if args.worst_of is not None:
+        require_count("worst_of", args.worst_of, args.num_games)
+    roster = find_policies(args)
+    game = roster.game
     if not args.text and (differ := unlike_standard(game)):
         raise UserError(f"hanab.live's format is for standard Hanabi, not {differ}: --text writes transcripts")
     require(not (args.out / files.RECORDS).is_dir(), f"{args.out} holds a study: choose another --out")
@@ -86,9 +88,9 @@ def export(args: Export) -> None:
     wanted = [name for index in range(args.num_games) for name in files.names_of(index)]
     users_folder.require_own_json(args.out / "games.json", "format", "players", "games")
     users_folder.require_room(args.out, ["games.html", *wanted])
-    seats, names = seat(lineup, game["num_players"])
-    env = lineup.env
-    every_name = [row["name"] for row in lineup.described]
+    seats, names = seat(roster, game["num_players"])
+    env = roster.env
+    every_name = [row["name"] for row in roster.described]
     agents = [every_name.index(name) for name in names]
 
     rules = args.rules._replace(num_games=args.worst_of or args.num_games)
@@ -98,7 +100,7 @@ def export(args: Export) -> None:
         if args.worst_of:
             games = sorted(games, key=lambda played: played.score)[: args.num_games]
     first_games = {str(index): (agents, played) for index, played in enumerate(games[: page.MAX_GAMES])}
-    replays = page.replays(env, lineup.policies, lineup.short_names, first_games, len(numbers))
+    replays = page.replays(env, roster.policies, roster.short_names, first_games, len(numbers))
 
     def texts() -> Iterator[tuple[str, str]]:
         yield "games.html", page.as_page(env, games=replays)
@@ -120,14 +122,14 @@ def export(args: Export) -> None:
 
 
 def play(args: Play) -> None:
-    lineup = Lineup.find(args)
-    game = lineup.game
+    roster = find_policies(args)
+    game = roster.game
     if args.seat not in range(game["num_players"]):
         raise UserError(f"--seat must be from 0 to {game['num_players'] - 1}, not {args.seat}")
     if args.browser:
-        return server.serve(lineup, args.seat, args.seed, args.host, args.port)
-    seats, names = seat(lineup, game["num_players"] - 1)
-    env = lineup.env
+        return server.serve(roster, args.out, args.seat, args.seed, args.sample, args.host, args.port)
+    seats, names = seat(roster, game["num_players"] - 1)
+    env = roster.env
     seats.insert(args.seat, seats[0])  # The person moves in its place.
     names.insert(args.seat, "you")
     rules = Rules(1, files.seed_of(args.out, args.seed), args.sample)

@@ -4,6 +4,7 @@ import hmac
 import secrets
 import socket
 import threading
+from pathlib import Path
 
 import bottle
 import filelock
@@ -11,7 +12,7 @@ import waitress
 
 from hanabi_xp.checkpoint import locked, write_safely
 from hanabi_xp.errors import UserError, because, note, require
-from hanabi_xp.evaluation.lineup import Lineup
+from hanabi_xp.evaluation.roster import Roster
 from hanabi_xp.games.frames import Frame
 from hanabi_xp.games.page import as_page
 from hanabi_xp.games.study import Study, Unfit
@@ -24,7 +25,7 @@ LIMITS |= dict(connection_limit=900, channel_timeout=5, cleanup_interval=1, asyn
 
 def make_app(study: Study, secret: str) -> bottle.Bottle:
     app = bottle.Bottle()
-    page = as_page(study.lineup.env, live=True)
+    page = as_page(study.env, live=True)
     one_at_a_time = threading.Lock()
 
     def require_secret(given: str) -> None:
@@ -65,14 +66,13 @@ def address_of(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve(lineup: Lineup, seat: int, seed: int | None, host: str, port: int) -> None:
+def serve(roster: Roster, out: Path, seat: int, seed: int | None, sample: bool, host: str, port: int) -> None:
     """Until Ctrl-C. The secret is kept in --out, so that the address stays the same after a restart."""
-    out = lineup.args.out
-    require(lineup.policies, "give a PATH")  # They are loaded before anything is written.
+    require(roster.policies, "give a PATH")  # They are loaded before anything is written.
     out.mkdir(parents=True, exist_ok=True)
     try:
         with locked(out / ".lock"):  # before the record is read, which another server may still be changing
-            study = Study(lineup, seat, seed)
+            study = Study(roster, out, seat, seed, sample)
             study.warm_up()
             path = out / ".secret"
             if not path.exists() or not path.read_text().strip():

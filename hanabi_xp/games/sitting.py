@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hanabi_xp.evaluation.play import Players, Rules, advance, choose, deal, require_numbers
+from hanabi_xp.evaluation.play import Players, Rules, advance, deal, require_numbers
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, Card
 from hanabi_xp.games.record import Game, Odds, decks_of, top_three
+from hanabi_xp.training.greedy import choose
 
 
 def deck_of(env: HanabiEnv, seed: int, number: int) -> list[Card]:
@@ -44,9 +45,8 @@ class Sitting:
 
     def agents_move(self) -> int:
         table = self.table
-        choice, has_nan = choose(
-            self.logits, table.legal[0], table.alive, self.luck[self.board.turn], self.rules.sample
-        )
+        luck = self.luck[self.board.turn]
+        choice, has_nan = choose(self.logits, table.legal[0], table.alive, luck, self.rules.sample)
         require_numbers(has_nan, self.players.seats[self.board.seat], self.board.turn)
         return int(choice[0])
 

@@ -5,10 +5,11 @@ import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from hanabi_xp.errors import UserError, require
-from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.play import Rules
+from hanabi_xp.evaluation.roster import Roster
 from hanabi_xp.games import files
 from hanabi_xp.games.archive import Archive, Saved
 from hanabi_xp.games.frames import Frame, frames_of
@@ -47,13 +48,14 @@ def name_in(request: Frame) -> str:
 class Study:
     """Its methods take a person's name, and give what that person's browser may know."""
 
-    def __init__(self, lineup: Lineup, seat: int, seed: int | None = None) -> None:
-        self.lineup = lineup
-        self.env = lineup.env
+    def __init__(self, roster: Roster, out: Path, seat: int, seed: int | None = None, sample: bool = False) -> None:
+        self.roster = roster
+        self.env = roster.env
         self.seat = seat
-        self.names = lineup.short_names
-        self.hashes = [policy.entry.weights or policy.code for policy in lineup.policies]
-        self.archive = Archive(self.env, lineup.args.out)
+        self.sample = sample
+        self.names = roster.short_names
+        self.hashes = [policy.entry.weights or policy.code for policy in roster.policies]
+        self.archive = Archive(self.env, out)
         self.sittings: dict[int, Sitting] = {}  # by the games' numbers, the longest idle first
         self.numbers = defaultdict[str, list[int]](list)  # of each person's games
         for saved in self.archive.games.values():
@@ -66,19 +68,19 @@ class Study:
 
     def partner_of(self, saved: Saved) -> int | None:
         """Among the PATHs. Two partner files may be one code with other weights, and then their names decide."""
-        entries = self.lineup.entries
+        entries = self.roster.entries
         found = [index for index, one in enumerate(self.hashes) if saved.weights in (one, entries[index].path.name)]
         if len(found) > 1:
             found = [index for index in found if self.names[index] == saved.partner]
         return found[0] if found else None
 
     def sit(self, partner: int, seat: int, rules: Rules, number: int) -> Sitting:
-        return Sitting(self.env, [self.lineup.policies[partner]] * self.env.num_agents, seat, rules, number)
+        return Sitting(self.env, [self.roster.policies[partner]] * self.env.num_agents, seat, rules, number)
 
     def warm_up(self) -> None:
         """Compile all that a move needs, so that no person waits for that."""
         for partner in range(len(self.names)):
-            sitting = self.sit(partner, 1, self.lineup.args.rules._replace(seed=0), 0)
+            sitting = self.sit(partner, 1, Rules(1, 0, self.sample), 0)
             sitting.move(sitting.agents_move())
             self.replay(sitting.game, partner, 1, "")
             sitting.leave()
@@ -87,7 +89,7 @@ class Study:
         """It leaves the memory meanwhile. So if a move fails halfway, the game is played again from its record."""
         if sitting := self.sittings.pop(saved.number, None):
             return sitting
-        sample = self.lineup.args.sample if saved.sample is None else saved.sample
+        sample = self.sample if saved.sample is None else saved.sample
         sitting = self.sit(partner, saved.seat, Rules(1, saved.seed, sample), saved.number)
         for action in saved.actions:
             sitting.move(action)
@@ -113,7 +115,7 @@ class Study:
         if any(saved.partner == name and self.partner_of(saved) != partner for saved in self.archive.games.values()):
             name += f" ({weights[:6]})"
         number = self.archive.new_number()
-        saved = Saved(number, self.seed, person, self.seat, name, weights, now(), self.lineup.args.sample)
+        saved = Saved(number, self.seed, person, self.seat, name, weights, now(), self.sample)
         self.archive.save(saved)
         self.numbers[identity_of(person)].append(number)
         return saved
@@ -156,7 +158,7 @@ class Study:
 
     def replay(self, game: Game, partner: int, seat: int, name: str) -> Frame:
         agents = [None if other == seat else 0 for other in range(self.env.num_agents)]
-        return replays(self.env, [self.lineup.policies[partner]], [self.names[partner]], {name: (agents, game)}, 1)[0]
+        return replays(self.env, [self.roster.policies[partner]], [self.names[partner]], {name: (agents, game)}, 1)[0]
 
     def shown(self, saved: Saved, partner: int, name: str) -> Frame:
         if saved.finished:

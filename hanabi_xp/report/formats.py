@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,9 +28,7 @@ LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textascii
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 LATEX |= {char: "\\" + char for char in "&%$#_{}"}
 # LaTeX knows accented letters, but not these.
-GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi
-omega"""
-SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψω", GREEK.split(), strict=True))
+SYMBOLS = {char: unicodedata.name(char).split()[-1].lower() for char in "αβγδεζηθικμνξπρστυφχψω"} | {"λ": "lambda"}
 SYMBOLS |= {char: SYMBOLS[char.lower()].capitalize() for char in "ΓΔΘΛΞΠΣΥΦΨΩ"}
 SYMBOLS |= {"≥": "geq", "≤": "leq", "≠": "neq", "≈": "approx", "×": "times", "·": "cdot", "→": "to", "∞": "infty"}
 MATH_LATEX = {char: rf"\ensuremath{{\{name}}}" for char, name in SYMBOLS.items()} | {"−": r"\ensuremath{-}"}

@@ -14,8 +14,7 @@ from typing import cast
 import jax
 
 from hanabi_xp.checkpoint import Meta
-from hanabi_xp.errors import UserError, as_script, note, require, require_writable
-from hanabi_xp.evaluation.flags import require_count
+from hanabi_xp.errors import UserError, as_script, note, require, require_count, require_writable
 from hanabi_xp.evaluation.folders import SNAPSHOTS
 from hanabi_xp.evaluation.groups import describe_policies, make_groups
 from hanabi_xp.evaluation.policy import Entry

@@ -71,7 +71,7 @@ class Sweep:
 
 @dataclass(kw_only=True)
 class Demo(Sweep):
-    """Low and high entropy on the mini game, in minutes: 8 runs."""
+    """Low and high entropy on the mini game with ippo_ff.py, in minutes: 8 runs."""
 
     experiment = experiments.DEMO
 
@@ -122,8 +122,7 @@ class Paper(Sweep):
         rows: list[Row] = []
         for number, setting in chosen.items():
             name = " ".join([setting.script, *(f"{flag}={value}" for flag, value in setting.flags.items())])
-            players = int(str(setting.flags.get("num_players", 2)))
-            cost = len(set(setting.seeds)) * experiments.cost(setting.script, players)
+            cost = len(set(setting.seeds)) * setting.cost
             rows.append(dict(row=number, name=name, seeds=" ".join(map(str, setting.seeds)), cost=cost))
             rows[-1] |= zip(PUBLISHED_FIELDS, setting.published or (), strict=False)
         note(as_text(plan_table(rows)), "")

@@ -15,28 +15,23 @@ class Setting(NamedTuple):
     flags: dict[str, object]
     seeds: Sequence[int] = (1, 2, 3, 4)
     published: tuple[float, float, float, float] | None = None  # the paper's SP, its ±, XP and its ±
+    cost: float = 1  # of a run at the paper's size, by its matrix products, in runs of the two-player LSTM
 
 
 FF = "ippo_ff"
 LSTM = "ippo_lstm"
 PP = "mappo_pp_lstm"
-LEARNERS = {  # the paper's four, each as its script and flags
-    "ff": (FF, []),
-    "lstm": (LSTM, []),
-    "local": (PP, ["--critic", "local"]),
-    "central": (PP, ["--critic", "central"]),
-}
 FRESH = (5, 6, 7, 8)  # Section 4.2.2: not the seeds on which Figure 4 chose the coefficient.
 
 TABLE1 = [
     Setting(LSTM, dict(num_players=2, ent_coef=0.05), FRESH, (24.48, 0.02, 24.45, 0.02)),
-    Setting(PP, dict(critic="local", num_players=2, ent_coef=0.05), FRESH, (24.49, 0.02, 24.46, 0.02)),
-    Setting(PP, dict(critic="central", num_players=2, ent_coef=0.05), FRESH, (24.49, 0.02, 24.47, 0.02)),
-    Setting(LSTM, dict(num_players=3, ent_coef=0.05), FRESH, (24.48, 0.02, 24.28, 0.03)),
-    Setting(PP, dict(critic="local", num_players=3, ent_coef=0.05), FRESH, (24.66, 0.02, 24.55, 0.03)),
-    Setting(PP, dict(critic="central", num_players=3, ent_coef=0.05), FRESH, (24.66, 0.01, 24.54, 0.02)),
-    Setting(PP, dict(critic="local", num_players=4, ent_coef=0.05), FRESH, (24.55, 0.01, 24.30, 0.03)),
-    Setting(PP, dict(critic="local", num_players=5, ent_coef=0.08), (*FRESH, 9), (23.73, 0.02, 23.59, 0.03)),
+    Setting(PP, dict(critic="local", num_players=2, ent_coef=0.05), FRESH, (24.49, 0.02, 24.46, 0.02), 1.25),
+    Setting(PP, dict(critic="central", num_players=2, ent_coef=0.05), FRESH, (24.49, 0.02, 24.47, 0.02), 1.25),
+    Setting(LSTM, dict(num_players=3, ent_coef=0.05), FRESH, (24.48, 0.02, 24.28, 0.03), 1.54),
+    Setting(PP, dict(critic="local", num_players=3, ent_coef=0.05), FRESH, (24.66, 0.02, 24.55, 0.03), 1.9),
+    Setting(PP, dict(critic="central", num_players=3, ent_coef=0.05), FRESH, (24.66, 0.01, 24.54, 0.02), 1.9),
+    Setting(PP, dict(critic="local", num_players=4, ent_coef=0.05), FRESH, (24.55, 0.01, 24.30, 0.03), 2.52),
+    Setting(PP, dict(critic="local", num_players=5, ent_coef=0.08), (*FRESH, 9), (23.73, 0.02, 23.59, 0.03), 3.21),
 ]
 
 TABLE2_SCORES = {
@@ -65,8 +60,8 @@ TABLE2 = [
 ]
 
 FIGURE4 = [
-    Setting(script, flags | dict(ent_coef=hundredths / 100))
-    for script, flags in [(LSTM, dict[str, object]()), (PP, dict[str, object](critic="local")), (FF, {})]
+    Setting(script, flags | dict(ent_coef=hundredths / 100), cost=cost)
+    for script, flags, cost in [(LSTM, {}, 1), (PP, dict[str, object](critic="local"), 1.25), (FF, {}, 0.17)]
     for hundredths in range(1, 11)
 ]
 
@@ -76,17 +71,6 @@ CARDS = [  # tuned on seeds 1 to 4
     Setting("ppo_cards", dict(ent_coef=0.18, final_ent_coef=0.02), FRESH),
 ]
 DEMO = [Setting(FF, dict(preset="mini", ent_coef=alpha)) for alpha in (0.01, 0.10)]
-
-
-def cost(script: str, players: int) -> float:
-    """Of a step at the paper's size, in a two-player LSTM's steps, by its matrix products. Any other script's is 1."""
-    seen = {2: 658, 3: 956, 4: 1041, 5: 1280}[players]
-    public = {2: 533, 3: 706, 4: 741, 5: 880}[players]
-    hidden = 13 * 512  # A layer has a product to act and three in each of four epochs. The first has two, so 9.
-    mlp = 9 * seen + 2 * hidden
-    work = {FF: players * mlp, LSTM: players * (9 * seen + 16 * hidden)}
-    work[PP] = players * (9 * public + 16 * hidden) + (players + 1) * mlp
-    return work[script] / (2 * (9 * 658 + 16 * hidden)) if script in work else 1
 
 
 def grid(scripts: Sequence[str], over: Sequence[str], seeds: Sequence[int]) -> list[Setting]:

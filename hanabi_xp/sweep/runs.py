@@ -13,14 +13,12 @@ from typing import TypedDict, Unpack
 import filelock
 
 from hanabi_xp.checkpoint import locked, write_json
-from hanabi_xp.errors import UserError, flag, users_code
+from hanabi_xp.errors import UserError, flag, require, users_code
 from hanabi_xp.evaluation.source import SCRIPTS, run_trainer
-from hanabi_xp.sweep.experiments import Setting, cost
+from hanabi_xp.sweep.experiments import Setting
 from hanabi_xp.training import Flags, parse_flags
 from hanabi_xp.training.folder import OtherCode, standing
-from hanabi_xp.training.identity import Identity
 from hanabi_xp.training.origin import locate_run
-from hanabi_xp.upgrade import describe_standalone
 
 
 class Facts(TypedDict, total=False):
@@ -39,7 +37,8 @@ class Note(Facts, total=False):
 def load_trainer(script: Path) -> ModuleType:
     with users_code(f"{script} is not a working copy of a trainer"):
         trainer = run_trainer(script).module
-        fields(trainer.Args)
+        is_recent = issubclass(trainer.Args, Flags)
+    require(is_recent, f"the Args of {script} is no subclass of Flags: move its edits to a copy of today's trainer")
     return trainer
 
 
@@ -50,17 +49,13 @@ class PlannedRun:
     script: Path
     flags: list[str]
     root: Path
+    cost: float = 1
 
     def __post_init__(self) -> None:
         trainer = load_trainer(self.script)
         with users_code(f"{self.script} is not a working copy of a trainer"):
-            if issubclass(trainer.Args, Flags):
-                self.args = parse_flags(trainer.Args, self.flags)
-                self.folder, self.identity = locate_run(self.args, self.root)
-            else:
-                self.args, meta = describe_standalone(trainer, self.flags)
-                self.identity = Identity.of(meta)
-                self.folder = self.root / self.identity.group / f"seed{self.args.seed}"
+            self.args = parse_flags(trainer.Args, self.flags)
+            self.folder, self.identity = locate_run(self.args, self.root)
         self.log = self.folder / "train.log"
         self.command = [sys.executable, str(self.script), *self.flags, "--run-dir", str(self.folder)]
 
@@ -76,7 +71,7 @@ class PlannedRun:
         """Tell `status`, and other sweeps, that the run is planned, and its Slurm `job` or its exit `code`."""
         self.folder.mkdir(parents=True, exist_ok=True)
         record: dict[str, object] = dict(command=self.command, total=self.args.num_updates * self.args.batch_size)
-        record["cost"] = cost(self.identity.script, self.args.num_players)
+        record["cost"] = self.cost
         with locked(self.folder / ".sweep.lock", timeout=60):
             write_json(self.folder / "sweep.json", record | facts)
 
@@ -144,7 +139,7 @@ def plan(
         script = find_script(Path(setting.script))
         own = as_flags(setting.flags, single_words(script))
         for seed in setting.seeds:
-            run = PlannedRun(script, [*own, *extra, "--seed", str(seed)], root)
+            run = PlannedRun(script, [*own, *extra, "--seed", str(seed)], root, setting.cost)
             if runs.setdefault(run.folder, run).script != script:
                 raise UserError(f"{script} and {runs[run.folder].script} would share run folders: rename one")
             if setting.published and run.identity.settings == PlannedRun(script, own, root).identity.settings:

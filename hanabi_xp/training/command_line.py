@@ -39,9 +39,6 @@ LIMITS: dict[str, tuple[float, float]] = dict(
     vf_coef=(0, 10**9),
     max_grad_norm=(1e-9, 10**9),
     hidden_size=(1, 2**14),
-    token_size=(1, 2**12),
-    hint_memory=(0, 100),
-    belief_coef=(0, 10**9),
     num_players=(2, 5),
     num_colors=(1, 6),
     cards_per_rank=(1, 1000),
@@ -111,7 +108,7 @@ def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Ar
 
 def check(args: Flags) -> None:
     flags = vars(args)
-    for name, (low, high) in LIMITS.items():
+    for name, (low, high) in {**LIMITS, **args.limits}.items():
         if flags.get(name) is not None:
             valid = all(low <= x <= high for x in np.ravel(flags[name]))
             require(valid, f"{flag(name)} must be from {low:,} to {high:,}, not {flags[name]}")

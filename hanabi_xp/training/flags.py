@@ -14,21 +14,13 @@ import jax
 from hanabi_xp import upgrade
 from hanabi_xp.training.code import Code
 
+# Under jit these are None, so that a run in another folder does not trace its update again.
+STORAGE = "exp_name run_dir save_minutes num_snapshots resume_anyway wandb_project_name wandb_entity".split()
 # Every other flag is a setting: runs are seeds of one experiment if their settings are equal.
-NOT_SETTINGS = [
-    "preset",
-    "seed",
-    "exp_name",
-    "run_dir",
-    "save_minutes",
-    "num_snapshots",
-    "resume_anyway",
-    "eval_every",
-    "games_per_pass",
-    "track",
-    "wandb_project_name",
-    "wandb_entity",
-]
+NOT_SETTINGS = [*STORAGE, "preset", "seed", "eval_every", "games_per_pass", "track"]
+# Additions to the paper. While one is off it is no setting, so adding a flag here moves no run's folder.
+ADDITIONS = dict(card_features=False, hint_features=True, mover_only=False, muon=0, init_from=None)
+ADDITIONS |= dict(final_ent_coef=None, bomb_weight=None, bomb_warmup=0)
 # Under jit these are traced, so one compiled program serves all their values. The other flags are constants.
 COEFS = ["learning_rate", "gamma", "gae_lambda", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm", "bomb_weight"]
 
@@ -54,11 +46,12 @@ class WithPresets(type):
 
 
 class Flags(metaclass=WithPresets):
-    """Subclass it with a frozen dataclass. It takes three class keywords:
+    """Subclass it with a frozen dataclass. It takes four class keywords:
 
     - `presets` has the defaults that each --preset replaces.
     - `scheduled` names more numbers to trace under jit, so that they can change from one update to the next.
     - `not_settings` names more flags that change only logging or saving.
+    - `limits` has the lowest and the highest value of flags of its own.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Field]]
@@ -66,6 +59,7 @@ class Flags(metaclass=WithPresets):
     traced: ClassVar[list[str]] = COEFS
     not_settings: ClassVar[list[str]] = NOT_SETTINGS
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = upgrade.PRESETS
+    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
 
     # The flags that this package reads, which a trainer must keep.
     preset: str
@@ -97,6 +91,7 @@ class Flags(metaclass=WithPresets):
         scheduled: Sequence[str] = (),
         not_settings: Sequence[str] = (),
         presets: Mapping[str, Mapping[str, Any]] | None = None,
+        limits: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         if Flags in cls.__bases__:
             module = sys.modules[cls.__module__]
@@ -105,6 +100,7 @@ class Flags(metaclass=WithPresets):
         cls.traced = [*cls.traced, *scheduled]
         cls.not_settings = [*cls.not_settings, *not_settings]
         cls.presets = presets or cls.presets
+        cls.limits = limits or cls.limits
         jax.tree_util.register_pytree_node_class(cls)
 
     @classmethod
@@ -112,7 +108,7 @@ class Flags(metaclass=WithPresets):
         return {name: value for name, value in cls.presets[preset].items() if name in cls.__dataclass_fields__}
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
-        flags = vars(self)
+        flags = vars(self) | dict.fromkeys(STORAGE)
         names = tuple(name for name in self.traced if name in flags)
         constants = tuple((name, flags[name]) for name in sorted(flags) if name not in names)
         return [flags[name] for name in names], (names, constants)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from hanabi_xp.checkpoint import Damaged, Meta, group_name, read_meta, write_safely
 from hanabi_xp.errors import UserError, require
 from hanabi_xp.training.code import Code
-from hanabi_xp.training.flags import Flags
+from hanabi_xp.training.flags import ADDITIONS, Flags
 from hanabi_xp.training.identity import Identity, Progress, changes, group_prefix, read_save
 from hanabi_xp.training.lineage import lineage_of
 from hanabi_xp.training.origin import default_folders
 from hanabi_xp.training.signals import say
-from hanabi_xp.upgrade import ADDED_LATER
 
 ELSEWHERE = "choose another --run-dir"
 HISTORY = "init_from", "raised_at", "earlier_code"  # the settings that tell what has happened to a run
@@ -30,7 +29,7 @@ class Standing(NamedTuple):
 
 def require_same_run(folder: Path, saved: Meta, run: Identity) -> None:
     require(saved["script"] == run.script, f"{folder} holds a run of {saved['script']}.py: {ELSEWHERE}")
-    fixed = {"seed", *ADDED_LATER, *saved["settings"], *run.settings}
+    fixed = {"seed", *ADDITIONS, *saved["settings"], *run.settings}
     if saved["args"]["total_timesteps"] < run.args["total_timesteps"]:
         fixed.remove("total_timesteps")  # A run may be made longer.
     differ = changes(saved["args"], run.args, [name for name in run.args if name in fixed])

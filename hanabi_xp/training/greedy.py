@@ -1,4 +1,4 @@
-"""A run's score while it trains, played as xp_eval.py would: each seat is a `make_policy` with a memory of its own."""
+"""Greedy play: the one rule that chooses a move, and a run's score while it trains, played as xp_eval.py would."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,17 @@ import numpy as np
 from jax import Array
 
 from hanabi_xp.game import HanabiEnv, State, only_pass
+
+
+@partial(jax.jit, static_argnames="sample")
+def choose(logits: Array, legal: Array, alive: Array, luck: Array, sample: bool) -> tuple[Array, Array]:
+    """The best legal move with ties broken uniformly, or a draw from the policy -> (action, whether any is NaN)."""
+    masked = jnp.where(legal, jnp.nan_to_num(logits), -jnp.inf)
+    gap = masked - masked.max(-1, keepdims=True)
+    weight = jnp.exp(gap) if sample else (gap == 0).astype(float)
+    total = jnp.where(weight > 0, weight.cumsum(-1), 0)
+    action = (total >= (1 - luck[:, None]) * total.max(-1, keepdims=True)).argmax(-1)
+    return action, (jnp.isnan(logits).any(-1) & alive).any()
 
 
 class Match(NamedTuple):
@@ -42,10 +53,10 @@ def greedy_return(
         waiting, _ = jax.vmap(apply, (None, 0, 0, None))(params, waiting, in_order[1:], only_pass(count, env.num_moves))
         carries = jax.tree.map(lambda rest, x: jnp.concatenate([rest, x[None]]), waiting, mover)
 
-        action = jnp.where(legal, logits, -jnp.inf).argmax(-1)
+        key, tie_key = jax.random.split(jax.random.PRNGKey(turn))
+        action, _ = choose(logits, legal, match.alive, jax.random.uniform(tie_key, (count,)), False)
         seating = match.seating
         if pool:
-            key = jax.random.PRNGKey(turn)
             seating, mine, theirs = pool.move(key, seating, state, obs.swapaxes(0, 1), legal, match.alive)
             action = jnp.where(mine, action, theirs)
         after, reward = jax.vmap(env.step_game)(state, state.step % env.num_agents, action)

@@ -1,7 +1,6 @@
 """What every saved file says of its run: what the run is, and how far it has come."""
 
 import json
-import os
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -10,15 +9,14 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from hanabi_xp.checkpoint import FORMAT, Meta, group_name, locate, read_meta, root_seed
-from hanabi_xp.errors import UserError, flag, require
+from hanabi_xp.errors import UserError, as_path, flag, require
 from hanabi_xp.game import GAME
 from hanabi_xp.training.code import Code
-from hanabi_xp.training.flags import Flags
+from hanabi_xp.training.flags import ADDITIONS, Flags
 from hanabi_xp.training.lineage import lineage_of
-from hanabi_xp.upgrade import ADDED_LATER, completed
+from hanabi_xp.upgrade import completed
 
-# What --init-from must agree on.
-SHAPE = [*GAME, "hidden_size", "card_features", "hint_features", "critic", "token_size", "hint_memory"]
+SHAPE = [*GAME, "hidden_size", "card_features", "hint_features"]  # that --init-from must agree on
 
 
 class Part:
@@ -95,7 +93,7 @@ def read_save(path: Path, args_class: type[Flags], way_out: str) -> Meta:
 
 
 def parent_file(args: Flags) -> Path:
-    path = locate(Path(os.path.expanduser(str(args.init_from).replace("{seed}", str(args.seed)))))
+    path = locate(as_path(str(args.init_from).replace("{seed}", str(args.seed))))
     return path / "policy.safetensors" if path.is_dir() else path
 
 
@@ -125,7 +123,7 @@ def describe(args: Flags, parent: Parent | None = None) -> Identity:
     flags = as_stored(args)
     settings = {}
     for name, value in flags.items():
-        is_unused = name in ADDED_LATER and value == ADDED_LATER[name]
+        is_unused = name in ADDITIONS and value == ADDITIONS[name]
         if name not in args.not_settings and not is_unused:
             settings[name] = value
     seeds: list[int] = []

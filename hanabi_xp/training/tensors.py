@@ -13,10 +13,10 @@ import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 from jax import Array
 
-from hanabi_xp.checkpoint import write_safely
+from hanabi_xp.checkpoint import read_meta, write_safely
 from hanabi_xp.errors import UserError
-from hanabi_xp.training.flags import Flags
-from hanabi_xp.training.identity import parent_file
+from hanabi_xp.training.flags import ADDITIONS, Flags
+from hanabi_xp.training.identity import as_stored, changes, parent_file
 
 PLAYED = "as_played"  # in a resume file: the policy's weights, if they are not those that train
 UNOPTIMISED = {"xla_backend_optimization_level": 0}  # A probe is so small that only its compiling takes time.
@@ -52,6 +52,11 @@ def played_weights(resume: Path, like: Any) -> Any:
 def inherited(args: Flags, like: Any) -> Any:
     """The weights of --init-from."""
     way_out = "--init-from needs a policy of the same network"
+    theirs = read_meta(parent_file(args))["args"]
+    ours = as_stored(args)
+    known = {*Flags.__annotations__, *ADDITIONS, *args.traced, *args.not_settings}
+    if differ := changes(theirs, ours, [name for name in ours if name in theirs and name not in known]):
+        way_out += f", and that one has {differ}"
     return load(parent_file(args), {"params": like}, args.script.name, way_out)["params"]
 
 

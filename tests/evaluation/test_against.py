@@ -18,7 +18,7 @@ def test_an_agent_takes_each_seat_among_copies_of_each_partner(evaluate, tmp_pat
     agent, same, never = (
         write_punctual(tmp_path / str(seed), seed, turn, 1 + seed) for seed, turn in enumerate([2, 2, 99])
     )
-    results = evaluate(agent, "--against", same, never, *SCRIPT, "--track")
+    results = evaluate(agent, "--against", same, never, *SCRIPT, "--track", figures=True)
     expected = {(policy,) * 5: policy < 2 for policy in range(3)}
     for own in range(5):
         expected |= {

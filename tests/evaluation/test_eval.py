@@ -14,13 +14,15 @@ import pytest
 import safetensors.numpy
 
 import hanabi_xp
-from hanabi_xp.evaluation import lineup
+import xp_eval
 from hanabi_xp.evaluation import play as xp_play
 from hanabi_xp.evaluation import policy as xp_policy
+from hanabi_xp.evaluation import roster
 from hanabi_xp.evaluation.groups import make_groups
 from hanabi_xp.evaluation.loader import Loader, reproduces
-from hanabi_xp.evaluation.seatings import cross_tables, make_seatings, mixed_tables
+from hanabi_xp.evaluation.sampling import balanced_sample, mixed_tables
 from hanabi_xp.game import make_env
+from hanabi_xp.training.greedy import fixed_decks, greedy_return
 from hanabi_xp.training.tensors import probe, save
 from tests.evaluation import punctual
 from tests.helpers import (
@@ -28,6 +30,8 @@ from tests.helpers import (
     LEARNERS,
     ROOT,
     assert_refusal,
+    edited,
+    imported,
     metrics,
     read,
     rewrite,
@@ -58,7 +62,6 @@ def write_punctual(folder, seed, turn, logit=1.0):
     return folder
 
 
-@pytest.mark.slow
 def test_the_120_seatings_of_five_players_score_as_known_beforehand(evaluate, tmp_path):
     turns = [1, 2, 3, 4, 0]
     runs = [write_punctual(tmp_path / f"run{9 - seed}", seed, turn) for seed, turn in enumerate(turns)]
@@ -87,6 +90,43 @@ def test_ties_are_uniform_and_sampling_follows_the_policy(evaluate, tmp_path, lo
     assert abs(seating["mean"] - chance) <= 3.5 * sem and seating["sem"] == pytest.approx(sem, rel=0.1)
 
 
+def test_the_score_in_training_and_an_agent_break_ties_as_the_evaluator_does(tmp_path):
+    env = make_env(punctual.GAME)
+    tied = {"turn": np.int32(0), "logit": np.float32(0)}
+    logged = greedy_return(env, punctual.make_policy(env, {}), tied, fixed_decks(env, 900))
+    assert logged == pytest.approx(1 / 9, abs=0.035)
+
+    (tmp_path / "tied.py").write_text(PARTNER.format("carry, legal * 1.0"))
+    agent = hanabi_xp.load_agent(tmp_path / "tied.py", "jaxmarl")
+    obs, _ = agent.env.reset(jax.random.PRNGKey(0))
+    moves = Counter(agent.act(obs["agent_0"], [5, 7, 9]) for _ in range(300))
+    assert moves.keys() == {5, 7, 9} and min(moves.values()) > 70
+
+
+@pytest.mark.parametrize(
+    ("rule", "tables"),
+    [
+        (
+            "[(a, b, a, b, a) for a, b in permutations(seeds, 2)]",
+            [(a, b, a, b, a) for a, b in permutations(range(8), 2)],
+        ),
+        ("[(0, 0, b, 0, 0) for b in seeds[1:]]", [(0, 0, b, 0, 0) for b in range(1, 8)]),
+    ],
+    ids=["two seeds alternate", "one seed meets all"],
+)
+def test_a_copy_with_another_rule_for_seatings_scores_by_that_rule(run, tmp_path, rule, tables):
+    turns = [9, 1, 2, 3, 4, 0, 1, 2]
+    runs = [write_punctual(tmp_path / str(seed), seed, turn, 1 + seed) for seed, turn in enumerate(turns)]
+    copy = edited("xp_eval", tmp_path / "my_eval.py", ("list(permutations(seeds, players))", rule))
+    assert run(imported(copy), *runs, *SCRIPT, "--num-games", 50, "--out", tmp_path / "out") == 0
+    results = json.loads((tmp_path / "out" / "results.json").read_text())
+    assert set(means(results)) == {*tables, *((seed,) * 5 for seed in range(8))}
+    xp = results["groups"][0]["xp"]
+    expected = np.mean([any(turns[policy] == seat for seat, policy in enumerate(seats)) for seats in tables])
+    assert (xp["mean"], xp["n"]) == (pytest.approx(expected), len(tables)) and "sampled_from" not in xp
+    assert xp["ci95"][0] < expected < xp["ci95"][1] if len(tables) > 8 else xp["ci95"] is None
+
+
 def test_a_score_depends_on_neither_the_batch_size_nor_the_company(evaluate, trained):
     alone = evaluate(trained("ff"), "--num-games", 99, out="alone")
     together = evaluate(trained("lstm"), trained("ff"), "--num-games", 99, "--batch-size", 33)
@@ -107,9 +147,10 @@ def test_the_trainers_greedy_score_is_the_evaluators_on_the_same_deals(trained, 
     it = learner_of("lstm")
     policy = Loader(it.env).load(*xp_policy.find_entries([trained("lstm")]))
     table, _ = xp_play.deal(it.env, np.uint32(0), np.arange(50), np.ones(50, bool), True)
-    games = it.trainer.Games(table.state, np.stack(table.obs, 1))
+    decks = np.concatenate([np.reshape(table.state.player_hands, (50, 6, 2, 4)), table.state.deck[:, 6:]], 1)
     expected = xp_play.play(it.env, [policy] * 3, xp_play.Rules(50))["mean"]
-    assert it.trainer.greedy_return(it.env, it.args, policy.params, games) == pytest.approx(expected) and expected > 0
+    logged = greedy_return(it.env, (policy.initial_carry, policy.apply), policy.params, decks)
+    assert logged == pytest.approx(expected) and expected > 0
     assert metrics(trained("lstm"))[-1]["charts/greedy_return"] > 0
 
 
@@ -170,7 +211,7 @@ def test_repeated_weights_count_once_and_unfinished_runs_are_marked(evaluate, tr
     other = shutil.copytree(trained("ff", "--seed", "2", "--num-snapshots", "4"), tmp_path / "other")
     rewrite(other / "policy.safetensors", finished=False)
     results = evaluate(
-        trained("ff"), shutil.copytree(trained("ff"), tmp_path / "copy"), other, "--snapshots", "--track"
+        trained("ff"), shutil.copytree(trained("ff"), tmp_path / "copy"), other, "--snapshots", "--track", figures=True
     )
     assert [group["policies"] for group in results["groups"]] == [[0, 1], [2], [3], [4], [5]]
     assert [policy["step"] for policy in results["policies"]] == [11200, 11200, 2800, 5600, 8400, 11200]
@@ -237,7 +278,7 @@ def test_a_faulty_partner_is_named(evaluate, trained, tmp_path, source, words):
     ],
 )
 def test_a_bad_file_is_refused_before_the_game_is_built(evaluate, trained, tmp_path, monkeypatch, damage, words):
-    monkeypatch.delattr(lineup, "make_env")
+    monkeypatch.delattr(roster, "make_env")
     damage(shutil.copytree(trained("lstm"), tmp_path / "bad") / "policy.safetensors")
     assert_refusal(evaluate(trained("ff"), tmp_path / "bad"), tmp_path / "bad", words)
     assert not (tmp_path / "out").exists()
@@ -264,7 +305,10 @@ def test_the_seatings_are_the_papers(tmp_path, players, seeds, count):
     metas = [dict(script="a", settings={"ent_coef": x}, args={"seed": seed}) for x in (1, 2) for seed in range(seeds)]
     groups = make_groups([xp_policy.Entry(tmp_path, meta) for meta in metas])
     assert [group["name"] for group in groups] == ["a ent_coef=1", "a ent_coef=2"]
-    assert len(make_seatings(groups, players, 0)) == 2 * (seeds + count) + (2 * seeds**2 if players == 2 else 0)
+    found = roster.Roster(None, metas, {"num_players": players}, groups, [])
+    assert len(xp_eval.make_seatings(xp_eval.Args(()), found)) == 2 * (seeds + count) + (
+        2 * seeds**2 if players == 2 else 0
+    )
 
 
 @pytest.mark.parametrize(("pool", "limit", "count"), [(40, 100, 100), (6, 500, 500), (5, 999, 119), (2, 99, 32)])
@@ -364,11 +408,11 @@ def test_a_trainer_in_another_clone_uses_the_package_that_is_running(evaluate, t
 
 @pytest.mark.parametrize(("seeds", "players", "limit", "count"), [(12, 5, 130, 120), (4, 2, 11, 8), (40, 5, 400, 400)])
 def test_a_sample_of_seatings_is_balanced_and_seeded(seeds, players, limit, count):
-    tables = cross_tables(range(seeds), players, limit)
+    tables = balanced_sample(range(seeds), players, limit, 0)
     assert len(set(tables)) == len(tables) == count and all(len(set(seats)) == players for seats in tables)
     assert all(Counter(seat) == dict.fromkeys(range(seeds), count // seeds) for seat in zip(*tables, strict=True))
-    assert tables == cross_tables(range(seeds), players, limit)
-    assert any(tables != cross_tables(range(seeds), players, limit, seed) for seed in range(1, 4))
+    assert tables == balanced_sample(range(seeds), players, limit, 0)
+    assert any(tables != balanced_sample(range(seeds), players, limit, seed) for seed in range(1, 4))
 
 
 def test_the_count_comes_first_and_a_sample_says_that_it_is_one(evaluate, tmp_path, capsys):
@@ -384,12 +428,6 @@ def test_the_count_comes_first_and_a_sample_says_that_it_is_one(evaluate, tmp_pa
 
 def test_a_huge_batch_is_played_in_pieces():
     assert {len(games) for games in xp_play.batches(10**7, 10**7)} == {20_000}
-
-
-def test_progress_goes_to_standard_error(capsys):
-    assert list(lineup.progress([(0,), (1,)])) == [(0,), (1,)]
-    printed = capsys.readouterr()
-    assert "2/2" in printed.err and not printed.out
 
 
 @pytest.mark.slow
@@ -417,7 +455,7 @@ def test_the_pools_agents_are_strong_alone_and_weak_together(evaluate):
     assert len(alone) == 6 and min(alone) > 22 and sum(together) / len(together) < 18
 
 
-@pytest.mark.parametrize("folder", ["2p", *slow("cards/2p", "cards/3p", "cards/4p", "cards/5p")])
+@pytest.mark.parametrize("folder", ["cards/2p", "cards/3p", *slow("2p", "cards/4p", "cards/5p")])
 def test_the_shipped_agents_score_what_is_published_for_them(evaluate, folder):
     """The first and the last agent alone, and one table of strangers, to within four standard errors."""
     name = f"{folder.replace('/', '-')}-shipped" if "/" in folder else folder

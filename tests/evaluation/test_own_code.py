@@ -138,9 +138,9 @@ def test_other_code_is_another_group_unless_the_source_is_ignored(evaluate, hack
 
 def test_other_code_is_never_one_line_against_entropy(evaluate, hack, tmp_path):
     script, run = hack
-    evaluate(ROOT / "policies" / "ff_ent0.01" / "seed1", run, "--script", script)
+    evaluate(ROOT / "policies" / "ff_ent0.01" / "seed1", run, "--script", script, figures=True)
     assert not (tmp_path / "out" / "entropy.png").exists()
-    evaluate(ROOT / "policies" / "ff_ent0.01" / "seed1", STOCK / "seed2")
+    evaluate(ROOT / "policies" / "ff_ent0.01" / "seed1", STOCK / "seed2", figures=True)
     assert (tmp_path / "out" / "entropy.png").exists()
 
 

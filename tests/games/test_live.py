@@ -6,7 +6,7 @@ import pytest
 import waitress
 from playwright.sync_api import expect
 
-from hanabi_xp.evaluation.lineup import Lineup
+from hanabi_xp.evaluation.roster import find_policies
 from hanabi_xp.games.commands import Play
 from hanabi_xp.games.server import make_app
 from hanabi_xp.games.study import Study
@@ -21,7 +21,7 @@ def serve(tab, tmp_path):
     servers = []
 
     def start(players=2):
-        study = Study(Lineup.find(Play((BOT,), out=tmp_path, num_players=players)), 0, 0)
+        study = Study(find_policies(Play((BOT,), num_players=players)), tmp_path, 0, 0)
         study.warm_up()
         servers.append(waitress.create_server(make_app(study, "secret"), host="127.0.0.1", port=0))
         threading.Thread(target=servers[-1].run, daemon=True).start()

@@ -23,7 +23,7 @@ from playwright.sync_api import expect
 
 import xp_inspect
 from hanabi_xp.errors import UserError
-from hanabi_xp.evaluation.lineup import Lineup
+from hanabi_xp.evaluation.roster import find_policies
 from hanabi_xp.games import files, server, study
 from hanabi_xp.games.commands import Play
 from tests.analysis.test_inspect import replay_in_openspiel
@@ -112,8 +112,8 @@ def open_study(tmp_path):
     for bot in bots:
         bot.write_text(f"{BOT.read_text()}\nNAME = {bot.name!r}\n")
 
-    def start(count=3, seat=0, seed=0, paths=bots, out="out", **flags):
-        return study.Study(Lineup.find(Play(paths[:count], out=tmp_path / out, **flags)), seat, seed)
+    def start(count=3, seat=0, seed=0, paths=bots, out="out", sample=False):
+        return study.Study(find_policies(Play(paths[:count])), tmp_path / out, seat, seed, sample)
 
     return start
 

@@ -1,13 +1,13 @@
 """Results that are made up."""
 
-from itertools import permutations, product
+from itertools import combinations, permutations, product
 from pathlib import Path
 
 import numpy as np
 
 from hanabi_xp.evaluation.groups import describe_policies, make_groups
 from hanabi_xp.evaluation.policy import Entry
-from hanabi_xp.evaluation.stats import summarise
+from xp_eval import Args, cross_play, self_play, summarise
 
 
 def played(score, count, blocks=(0, 0)):
@@ -19,7 +19,26 @@ def played(score, count, blocks=(0, 0)):
 
 
 def summary_of(scores, members):
-    return summarise(members, scores, list(permutations(members, 2)), perfect=25)
+    return summarise(members, scores, list(permutations(members, 2)), perfect=25, independent=True)
+
+
+def coverage(skill, fit, seeds, trials, players=2, max_seatings=None):
+    """How often the intervals hold the true XP of 20 and the true gap of 0, where seeds' skill and pairs' fit vary."""
+    rng = np.random.default_rng(0)
+    hits = []
+    for trial in range(trials):
+        ability = rng.normal(0, skill, seeds)
+        noise = rng.normal(0, fit, (seeds, seeds))
+        together = cross_play(Args((), max_seatings=max_seatings, seed=trial), range(seeds), players)
+        scores = {}
+        for seats in [*together, *self_play(range(seeds), players)]:
+            fits = [(noise[one, other] + noise[other, one]) / 2 for one, other in combinations(seats, 2)]
+            score = 20 + ability[[*seats]].mean() + np.mean(fits)
+            scores[seats] = dict(mean=score, blocks=[score] * 20, sem=0, perfect=0, bombed=0)
+        summary = summarise(range(seeds), scores, together, perfect=25, independent=True)
+        (xp_low, xp_high), (gap_low, gap_high) = summary["xp"]["ci95"], summary["gap"]["ci95"]
+        hits.append([xp_low <= 20 <= xp_high, gap_low <= 0 <= gap_high])
+    return np.mean(hits, 0)
 
 
 def made_up(script, coefs, seeds, lambdas=(0.9,)):

@@ -5,19 +5,19 @@ from pathlib import Path
 import pytest
 
 import hanabi_xp
-from hanabi_xp.evaluation.flags import PlayFlags
 from hanabi_xp.evaluation.groups import make_groups
-from hanabi_xp.evaluation.lineup import Lineup
 from hanabi_xp.evaluation.policy import Entry
+from hanabi_xp.evaluation.roster import find_policies
 from hanabi_xp.report.tables import key
 from tests.helpers import ROOT
 from tests.report.scores import made_up
+from xp_eval import PlayFlags
 
 CARDS = ROOT / "policies" / "cards"
 
 
 def names_of(*paths):
-    return [group["name"] for group in Lineup.find(PlayFlags(paths)).groups]
+    return [group["name"] for group in find_policies(PlayFlags(paths)).groups]
 
 
 def groups_of(*settings, args=None):
@@ -25,7 +25,7 @@ def groups_of(*settings, args=None):
 
 
 def test_the_folders_that_the_user_named_tell_groups_apart_and_a_key_has_the_rest():
-    groups = Lineup.find(PlayFlags((CARDS / "2p", CARDS / "demo"))).groups
+    groups = find_policies(PlayFlags((CARDS / "2p", CARDS / "demo"))).groups
     assert [group["name"] for group in groups] == ["2p", "demo ent_coef=0.005", "demo ent_coef=0.18"]
     assert "gamma=0.999" in key(groups).rows[0]["key"]
     assert names_of(CARDS / "2p", ROOT / "policies" / "2p") == ["cards/2p ppo_cards", "policies/2p ippo_ff"]

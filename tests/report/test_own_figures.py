@@ -19,26 +19,27 @@ from tests.helpers import ROOT, assert_refusal
 from tests.report.scores import made_up
 
 RESULTS = ROOT / "docs" / "results"
+LAMBDA = RESULTS / "cards-lambda.json"
 
 
 def test_any_setting_can_be_the_axis(run, tmp_path):
-    results = hanabi_xp.load_results(RESULTS / "lambda.json")
+    results = hanabi_xp.Results(made_up("a", [0.01, 0.05], 2, lambdas=(0.5, 0.8, 0.9)))
     (axes,) = hanabi_xp.plot(results, x="gae-lambda").axes
-    low = [group for group in results.groups if group["settings"]["ent_coef"] == 0.035]
+    low = [group for group in results.groups if group["settings"]["ent_coef"] == 0.01]
     assert len(axes.lines) == 4 and axes.get_xlabel() == "lambda of GAE"
     assert axes.lines[1].get_xydata().tolist() == [[g["settings"]["gae_lambda"], g["xp"]["mean"]] for g in low]
-    assert run(xp_plot, RESULTS / "lambda.json", "--x", "gae-lambda", "--out", tmp_path) == 0
+    assert run(xp_plot, LAMBDA, "--x", "gae-lambda", "--out", tmp_path) == 0
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["by_gae_lambda.png"]
-    assert_refusal(run(xp_plot, RESULTS / "lambda.json", "--x", "gama", "--out", tmp_path), "gama", "gae_lambda")
+    assert_refusal(run(xp_plot, LAMBDA, "--x", "gama", "--out", tmp_path), "gama", "gae_lambda")
 
 
 def test_a_setting_that_is_a_word_gets_a_tick_for_each_value():
-    (axes,) = hanabi_xp.plot(hanabi_xp.load_results(RESULTS / "networks.json"), x="critic").axes
-    assert [text.get_text() for text in axes.get_xticklabels()] == ["central", "local"]
+    (axes,) = hanabi_xp.plot(hanabi_xp.Results(made_up("a", [0.1], 2, ("low", "high"))), x="gae-lambda").axes
+    assert [text.get_text() for text in axes.get_xticklabels()] == ["high", "low"]
 
 
 def test_a_sweep_draws_what_it_varied_and_a_later_evaluation_removes_that(tmp_path):
-    results = hanabi_xp.load_results(RESULTS / "lambda.json")
+    results = hanabi_xp.load_results(LAMBDA)
     results.save(tmp_path)
     draw_varied(as_shown(results.data), tmp_path)
     assert (tmp_path / "by_gae_lambda.png").exists()
@@ -64,12 +65,10 @@ def test_maths_is_set_only_on_request(run, tmp_path):
 
 def test_a_style_sets_the_size_and_the_fonts(run, tmp_path):
     (tmp_path / "journal.mplstyle").write_text("figure.figsize: 3.3, 2.4\nfont.size: 7\nfont.family: serif\n")
-    figure = hanabi_xp.plot(
-        hanabi_xp.load_results(RESULTS / "entropy.json"), "entropy", style=tmp_path / "journal.mplstyle"
-    )
+    figure = hanabi_xp.plot(hanabi_xp.load_results(LAMBDA), x="gae-lambda", style=tmp_path / "journal.mplstyle")
     label = figure.axes[0].xaxis.label
     assert (figure.get_figwidth(), label.get_fontsize(), label.get_fontfamily()) == (3.3, 7, ["serif"])
-    assert_refusal(run(xp_plot, RESULTS / "entropy.json", "--style", "nature", "--out", tmp_path), "--style nature")
+    assert_refusal(run(xp_plot, LAMBDA, "--style", "nature", "--out", tmp_path), "--style nature")
 
 
 def test_names_stand_upright_and_noise_has_one_colour():
@@ -98,9 +97,13 @@ def test_learning_curves_are_smoothed_and_count_the_seeds_that_have_data(tmp_pat
 
 
 def test_metrics_draw_curves_without_being_told_twice(run, tmp_path):
-    assert_refusal(
-        run(xp_plot, RESULTS / "cards-3p-shipped.json", "--metrics", "charts/hints", "--out", tmp_path), "charts/hints"
-    )
+    folder = shutil.copytree(ROOT / "policies" / "ff_ent0.1" / "seed1", tmp_path / "run")
+    (folder / "metrics.jsonl").write_text('{"global_step": 1, "charts/hints": 0.5}\n')
+    results = made_up("a", [0.1], 1)
+    results["policies"][0]["path"] = str(folder / "policy.safetensors")
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    assert run(xp_plot, tmp_path, "--metrics", "charts/hints") == 0
+    assert [path.name for path in tmp_path.glob("*.png")] == ["learning.png"]
 
 
 def test_a_sample_of_seatings_is_marked_in_every_table_and_blamed_by_beside(run, tmp_path):

@@ -8,12 +8,12 @@ import pytest
 import scipy.stats
 
 import xp_plot
-from benchmarks.coverage import coverage, real_coverage
+from benchmarks.coverage import real_coverage
 from hanabi_xp import Results, load_results
 from hanabi_xp.evaluation.stats import FEWEST_SEEDS
 from hanabi_xp.report import figures
 from tests.helpers import DATA, ROOT, assert_refusal
-from tests.report.scores import made_up, played, summary_of
+from tests.report.scores import coverage, made_up, played, summary_of
 
 
 def test_with_additive_seeds_the_interval_is_students():
@@ -59,12 +59,12 @@ def test_the_interval_holds_on_real_matrices_from_the_fewest_seeds_that_get_one(
 
 
 def test_coverage_is_near_95_in_a_simulated_world():
-    assert min(coverage("seeds differ in skill", FEWEST_SEEDS, 300)) > 0.92
+    assert min(coverage(1, 0.3, FEWEST_SEEDS, 300)) > 0.92
 
 
-@pytest.mark.parametrize("world", ["seeds differ in skill", "pairs differ in fit"])
-def test_a_sample_of_seatings_keeps_the_coverage(world):
-    assert min(coverage(world, 12, 200, players=5, max_seatings=24)) > 0.92
+@pytest.mark.parametrize(("skill", "fit"), [(1, 0.3), (0, 1)])
+def test_a_sample_of_seatings_keeps_the_coverage(skill, fit):
+    assert min(coverage(skill, fit, 12, 200, players=5, max_seatings=24)) > 0.92
 
 
 def test_the_matrices_show_the_right_numbers_in_the_right_places():
@@ -148,6 +148,6 @@ def test_bad_results_are_refused(run, tmp_path, text, words):
 
 
 def test_results_that_allow_no_figure_say_where_their_tables_are(run, tmp_path, capsys):
-    assert run(xp_plot, ROOT / "docs" / "results" / "networks-high.json", "--out", tmp_path) == 0
+    assert run(xp_plot, ROOT / "docs" / "results" / "cards-3p-shipped.json", "--out", tmp_path) == 0
     assert f"tables are in {tmp_path}" in capsys.readouterr().out
     assert (tmp_path / "table1.md").exists() and not list(tmp_path.glob("*.png"))

@@ -9,7 +9,7 @@ from hanabi_xp.evaluation.play import Rules
 from hanabi_xp.evaluation.policy import find_entries
 from hanabi_xp.game import make_env, standard_game
 from hanabi_xp.games.record import record
-from hanabi_xp.sweep import lives
+from policies import lives
 from tests.helpers import ROOT
 
 CARDS = ROOT / "policies" / "cards" / "2p" / "seed5.safetensors"

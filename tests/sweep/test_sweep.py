@@ -1,6 +1,7 @@
 """What each experiment trains, and the local launcher with real processes."""
 
 import csv
+import importlib
 import json
 import os
 import shlex
@@ -15,12 +16,12 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import ppo_cards
 import xp_eval
 import xp_sweep
-from benchmarks.common import flops_per_step
 from hanabi_xp.checkpoint import locked
 from hanabi_xp.report.formats import as_markdown
 from hanabi_xp.report.tables import sweep_table
@@ -29,8 +30,9 @@ from hanabi_xp.sweep import experiments as xp_experiments
 from hanabi_xp.sweep import local as xp_local
 from hanabi_xp.sweep import runs as xp_runs
 from hanabi_xp.sweep import status
-from hanabi_xp.sweep.runs import plan
+from hanabi_xp.sweep.runs import as_flags, plan
 from hanabi_xp.training import parse_flags
+from hanabi_xp.training.tensors import flatten
 from tests.helpers import (
     DATA,
     ROOT,
@@ -381,14 +383,21 @@ def test_one_row_of_a_table_has_the_whole_tables_runs_and_any_seeds(planned, swe
     assert_refusal(sweep("table1", "--rows", 9)[0], "--rows", "1 to 8")
 
 
-@pytest.mark.parametrize(("learner", "players"), [("ff", 2), ("local", 5)])
-def test_a_rows_cost_is_that_of_its_networks_products(learner, players):
-    def flops(learner, players):
-        trainer, args = load(learner, ["--num-players", str(players)])
-        return flops_per_step(args, jax.eval_shape(partial(trainer.init_state, trainer.make_env(args), args)).params)
+def test_a_rows_cost_is_that_of_its_networks_products():
+    def flops(setting):
+        trainer = importlib.import_module(setting.script)
+        args = parse_flags(trainer.Args, as_flags(setting.flags))
+        params = jax.eval_shape(partial(trainer.init_state, trainer.make_env(args), args)).params
+        total = 0
+        for name, weight in flatten(params).items():
+            if weight.ndim == 2:
+                rows = 1 if name.startswith("actor") else args.num_players
+                products = 2 if name.startswith(("embed", "actor0", "critic0")) else 3  # Inputs need no gradient.
+                total += weight.size * rows * (1 + products * args.update_epochs)
+        return total
 
-    expected = flops(learner, players) / flops("lstm", 2)
-    assert xp_experiments.cost(xp_experiments.LEARNERS[learner][0], players) == pytest.approx(expected, rel=0.03)
+    rows = [*xp_experiments.TABLE1, *xp_experiments.FIGURE4[::10]]
+    assert [row.cost for row in rows] == pytest.approx(np.divide(list(map(flops, rows)), flops(rows[0])), rel=0.03)
 
 
 def test_the_end_of_a_sweep_is_told_from_one_runs_speed_and_the_others_costs(tmp_path):
@@ -398,5 +407,5 @@ def test_the_end_of_a_sweep_is_told_from_one_runs_speed_and_the_others_costs(tmp
     (runs[0].folder / "metrics.jsonl").write_text('{"global_step": 0, "charts/SPS": 1000000}\n')
     with locked(runs[0].folder / ".lock"):
         _, summary = status.status([one.folder for one in runs])
-    hours = 1e4 / 3600 * (1 + xp_experiments.cost("mappo_pp_lstm", 5))
+    hours = 1e4 / 3600 * (1 + xp_experiments.TABLE1[7].cost)
     assert f"about {int(hours)}:{int(hours % 1 * 60):02}" in summary and "until " in summary

@@ -44,7 +44,7 @@ def test_the_card_trainer_has_the_others_game_schedules_and_loop():
     ours = definitions("ppo_cards")
     theirs = definitions("ippo_lstm")
     shared = "redeal log_policy chosen".split()
-    shared += "at_update init_wandb log main".split()
+    shared += "at_update init_wandb log training_loop main".split()
     assert [ours[name] for name in shared] == [theirs[name] for name in shared]
 
 

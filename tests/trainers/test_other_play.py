@@ -11,7 +11,7 @@ import pytest
 import xp_eval
 from hanabi_xp.game import relabelling
 from hanabi_xp.training import parse_flags
-from tests.helpers import TINY, TRAINERS, metrics, patched
+from tests.helpers import TINY, TRAINERS, patched, read
 
 
 @pytest.mark.parametrize("script", TRAINERS)
@@ -30,7 +30,7 @@ def other_play(tmp_path_factory):
 
 def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_path):
     assert run(other_play, *TINY, "--run-dir", tmp_path / "run") == 0
-    assert metrics(tmp_path / "run")[-1]["losses/entropy"] != metrics(trained("lstm"))[-1]["losses/entropy"]
+    assert set(read(tmp_path / "run" / "resume.safetensors")[0]["colors"].ravel()) == {0, 1}  # both orders
     flags = "--script", other_play.__file__, "--mixed", "--num-games", 50, "--out", tmp_path
     assert run(xp_eval, tmp_path / "run", trained("lstm"), *flags) == 0
     results = json.loads((tmp_path / "results.json").read_text())
@@ -38,7 +38,6 @@ def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_p
     assert len(results["seatings"]) == 8 and all(seating["mean"] > 0 for seating in results["seatings"])
 
 
-@pytest.mark.slow
 def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play):
     args = parse_flags(
         other_play.Args, "--preset mini --num-players 3 --num-envs 32 --num-steps 1 --hidden-size 4".split()

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -15,7 +16,7 @@ import ippo_lstm
 import ppo_cards
 from benchmarks import h100
 from hanabi_xp.evaluation import play as xp_play
-from hanabi_xp.training import parse_flags
+from hanabi_xp.training import greedy, parse_flags
 from hanabi_xp.training.identity import describe
 from tests.helpers import LEARNERS, ROOT, load
 
@@ -44,7 +45,7 @@ def test_paper_size_training_and_evaluation_lower_for_cuda_with_no_host_callback
     initial_carry, apply = trainer.make_policy(env, describe(args).args)
     inputs = state.params, jax.eval_shape(partial(initial_carry, 5000)), table.obs[0], table.legal[0]
     act = jax.jit(apply).trace(*inputs)
-    choose = xp_play.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
+    choose = greedy.choose.trace(act.out_info[1], table.legal[0], table.alive, np.zeros(5000, np.float32), False)
     for traced in (deal, act, choose, xp_play.advance.trace(env, table, choose.out_info[0])):
         assert "5000x" in for_cuda(traced)
 
@@ -98,6 +99,16 @@ def test_no_seed_or_coefficient_is_baked_into_the_update():
     other = "--seed 7 --ent-coef 0.1 --gae-lambda 0.5 --gamma 0.9 --learning-rate 1e-3 --total-timesteps 1e9"
     other += " --clip-coef 0.1 --vf-coef 1 --max-grad-norm 2"
     assert lower_update(*load("ff"))[2] == lower_update(*load("ff", other.split()))[2]
+
+
+def test_a_run_in_another_folder_does_not_trace_its_update_again(learner_of):
+    it = learner_of("ff")
+    state = jax.eval_shape(partial(it.trainer.init_state, it.env, it.args))
+    elsewhere = replace(it.args, run_dir="there", exp_name="a", save_minutes=1, num_snapshots=2, wandb_entity="b")
+    first, moved, wider = (
+        it.trainer.update.trace(it.env, x, state) for x in (it.args, elsewhere, replace(it.args, muon=1))
+    )
+    assert first.jaxpr is moved.jaxpr is not wider.jaxpr
 
 
 def test_initialisation_has_no_batched_qr_which_can_deadlock_a_cpu():
