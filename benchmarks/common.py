@@ -54,7 +54,7 @@ def keep_to_one_core() -> None:
 
 
 def new_process(one_core: bool = False) -> ProcessPoolExecutor:
-    """A process of its own gives a contestant its own peak memory and a cold compiler."""
+    """A process of its own gives a contestant a cold compiler."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_to_one_core if one_core else None)
 
@@ -65,20 +65,8 @@ def timed(function: Callable[..., Any], *inputs: Any) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def peak_gigabytes() -> float:
-    """Of the device, or on a CPU of the whole process."""
-    if stats := jax.devices()[0].memory_stats():
-        return stats["peak_bytes_in_use"] / 1e9
-    found = re.search(r"VmHWM:\s*(\d+)", system_file("self/status"))  # ru_maxrss would include the parent's
-    return int(found[1]) * 1024 / 1e9 if found else float("nan")
-
-
-def system_file(name: str) -> str:
-    return Path("/proc", name).read_text() if Path("/proc", name).exists() else ""
-
-
 def hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", system_file("cpuinfo"))
+    model = sys.platform == "linux" and re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
     return f"{cpu if jax.default_backend() == 'cpu' else jax.devices()[0].device_kind}, jax {jax.__version__}"
 

@@ -1,7 +1,4 @@
-"""Where the points go in self-play, as a mean over the policies' games.
-
-python -m benchmarks.points_lost policies/cards/2p
-"""
+"""Where the points go in self-play: `python -m benchmarks.points_lost policies/cards/2p`."""
 
 from collections import Counter
 from pathlib import Path
@@ -11,12 +8,11 @@ import tyro
 
 from benchmarks.common import print_head, print_row
 from hanabi_xp.errors import as_script, require
-from hanabi_xp.evaluation.loader import Loader
 from hanabi_xp.evaluation.play import Rules
-from hanabi_xp.evaluation.policy import common_game, find_entries
-from hanabi_xp.game import make_env
+from hanabi_xp.evaluation.roster import find_policies
 from hanabi_xp.games.board import Board
 from hanabi_xp.games.record import final_board, record
+from xp_eval import PlayFlags
 
 CAUSES = "every copy of a card was lost", "the turns ran out", "the last life was lost"
 
@@ -37,10 +33,10 @@ def points_lost(board: Board) -> tuple[int, int, int]:
 
 def main(policies: tyro.conf.Positional[list[Path]], num_games: int = 500) -> None:
     require(num_games > 0, f"--num-games must be above 0, not {num_games}")
-    entries = find_entries(policies)
-    env = make_env(common_game(entries, None))
+    roster = find_policies(PlayFlags(tuple(policies)))
+    env = roster.env
     losses = []
-    for policy in map(Loader(env).load, entries):
+    for policy in roster.policies:
         games = record(env, [policy] * env.num_agents, Rules(num_games), np.arange(num_games))
         losses += [points_lost(final_board(env, game)) for game in games]
     print_head("points lost because", "a game")

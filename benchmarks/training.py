@@ -3,7 +3,7 @@
 import contextlib
 import runpy
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import tyro
 import yaml
 
 from benchmarks import plain
-from benchmarks.common import hardware, load, new_process, peak_gigabytes, print_head, print_row, timed
+from benchmarks.common import hardware, load, new_process, print_head, print_row, timed
 from hanabi_xp.errors import as_script, require
 
 Learner = Literal["ff", "lstm", "local", "central"]
@@ -33,8 +33,6 @@ class Args:
     """games at once at the paper's size; the paper has 1024"""
     seconds: float = 15
     """the least time that each contestant is timed for"""
-    bfloat16: bool = False
-    """time bfloat16 too"""
     peer: Path | None = None
     """baselines/IPPO/ippo_ff_hanabi.py in a checkout of JaxMARL, to time beside ippo_ff.py"""
 
@@ -109,7 +107,7 @@ def lap() -> tuple[float, int]:
     return seconds, contestant.batch_size
 
 
-def race(title: str, contestants: dict[str, Callable[[], Contestant]], least_seconds: float) -> None:
+def race(title: str, contestants: Mapping[str, Callable[[], Contestant]], least_seconds: float) -> None:
     """The ratios are to the first."""
     with contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(new_process(one_core=True)) for name in contestants}
@@ -120,8 +118,7 @@ def race(title: str, contestants: dict[str, Callable[[], Contestant]], least_sec
                 laps[name].append(process.submit(lap).result())
         speeds = [statistics.median(steps / seconds for seconds, steps in some) for some in laps.values()]
         for name, speed in zip(contestants, speeds, strict=True):
-            memory = processes[name].submit(peak_gigabytes).result()
-            print_row(title, name, f"{speed:,.0f}", f"{speed / speeds[0]:.2f}", f"{starts[name]:.0f}", f"{memory:.2f}")
+            print_row(title, name, f"{speed:,.0f}", f"{speed / speeds[0]:.2f}", f"{starts[name]:.0f}")
 
 
 @as_script()
@@ -132,16 +129,14 @@ def main() -> None:
         require(path.is_file(), f"--peer needs {path}: give baselines/IPPO/ippo_ff_hanabi.py in a checkout of JaxMARL")
     with new_process() as process:  # This one stays off the GPU.
         print(f"{process.submit(hardware).result()}. Each contestant has one core.")
-    print_head("learner", "code", "steps/s", "ratio", "seconds to start", "peak GB")
+    print_head("learner", "code", "steps/s", "ratio", "seconds to start")
     for preset in ("laptop", "paper", "mini"):
         flags = ["--num-envs", str(args.num_envs)] if preset == "paper" else ["--preset", preset]
         for learner in getattr(args, preset):
-            contestants: dict[str, Callable[[], Contestant]] = {"plain": partial(baseline, learner, flags)}
-            for dtype in ["float32", "bfloat16"] if args.bfloat16 else ["float32"]:
-                contestants[dtype] = partial(ours, learner, [*flags, "--dtype", dtype])
+            contestants = {"plain": partial(baseline, learner, flags), "ours": partial(ours, learner, flags)}
             race(f"{preset} {learner}", contestants, args.seconds)
     if args.peer:
-        race("paper ff", {"JaxMARL": partial(peer, args.peer), "float32": partial(ours, "ff", [])}, args.seconds)
+        race("paper ff", {"JaxMARL": partial(peer, args.peer), "ours": partial(ours, "ff", [])}, args.seconds)
 
 
 if __name__ == "__main__":

@@ -116,10 +116,11 @@ def test_a_users_copy_keeps_its_folder(run, stored, evaluate, capfd, release):
     root = stored("half", release)
     (folder,) = Path("runs").glob("mine_*/seed1")
     script = released_copy(folder, root / "mine.py")
-    (planned,), _ = plan([Setting(str(script), {}, (1,))], list(map(str, LAPTOP)), Path("runs"))
-    assert planned.folder == folder and not planned.finished()
     assert run(imported(script), *LAPTOP) == 0 and f"Resuming from step {5 * BATCH}." in capfd.readouterr().out
-    assert planned.finished() and evaluate(folder, "--script", script)["policies"][0]["step"] == 10 * BATCH
+    assert evaluate(folder, "--script", script)["policies"][0]["step"] == 10 * BATCH
+    if release == THIRD:  # A sweep refuses an earlier copy.
+        (planned,), _ = plan([Setting(str(script), {}, (1,))], list(map(str, LAPTOP)), Path("runs"))
+        assert planned.folder == folder and planned.finished()
 
 
 @pytest.mark.parametrize("name", ["half", "finished"])

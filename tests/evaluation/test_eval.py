@@ -115,7 +115,7 @@ def test_the_score_in_training_and_an_agent_break_ties_as_the_evaluator_does(tmp
     ids=["two seeds alternate", "one seed meets all"],
 )
 def test_a_copy_with_another_rule_for_seatings_scores_by_that_rule(run, tmp_path, rule, tables):
-    turns = [9, 1, 2, 3, 4, 0, 1, 2]
+    turns = [99, 1, 2, 3, 4, 0, 1, 2]
     runs = [write_punctual(tmp_path / str(seed), seed, turn, 1 + seed) for seed, turn in enumerate(turns)]
     copy = edited("xp_eval", tmp_path / "my_eval.py", ("list(permutations(seeds, players))", rule))
     assert run(imported(copy), *runs, *SCRIPT, "--num-games", 50, "--out", tmp_path / "out") == 0
@@ -430,10 +430,9 @@ def test_a_huge_batch_is_played_in_pieces():
     assert {len(games) for games in xp_play.batches(10**7, 10**7)} == {20_000}
 
 
-@pytest.mark.slow
-def test_the_mini_games_agents_load_and_play_as_the_manual_says(evaluate):
-    groups = evaluate(*ROOT.glob("policies/ff_*"), "--within-groups")["groups"]
-    assert [group["xp"]["n"] for group in groups] == [12] * 2 and all(group["sp"]["mean"] > 5.5 for group in groups)
+def test_the_readmes_agents_show_the_gap_at_low_entropy_alone(evaluate):
+    low, high = evaluate(*sorted(ROOT.glob("policies/ff_*")), "--within-groups", "--num-games", 500)["groups"]
+    assert low["sp"]["mean"] > 6.5 and low["gap"]["mean"] > 0.6 and high["gap"]["mean"] < 0.3
 
 
 @pytest.mark.slow
@@ -442,7 +441,8 @@ def test_the_laptop_presets_agents_show_the_gap_at_low_entropy_alone(evaluate):
     assert low["sp"]["mean"] > 17 and low["xp"]["mean"] < 10 and high["xp"]["mean"] > 20
 
 
-def test_the_readmes_agents_show_the_gap_at_low_entropy_alone(evaluate):
+@pytest.mark.slow
+def test_the_card_agents_show_the_gap_at_low_entropy_alone(evaluate):
     low, high = evaluate(ROOT / "policies" / "cards" / "demo", "--within-groups")["groups"]
     assert low["sp"]["mean"] > 22 and low["xp"]["mean"] < 20 and high["xp"]["mean"] > 22.5
 

@@ -20,6 +20,7 @@ def games_of(path, life_tokens):
     return record(env, [Loader(env).load(*find_entries([path]))] * 2, Rules(16), np.arange(16))
 
 
+@pytest.mark.slow
 def test_it_makes_the_same_moves_until_its_own_lives_run_out(tmp_path):
     lives.save_with_fewer_lives(CARDS, 2, tmp_path / "fewer.safetensors")
     for old, new in zip(games_of(CARDS, 3), games_of(tmp_path / "fewer.safetensors", 2), strict=True):
