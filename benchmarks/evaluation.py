@@ -1,7 +1,5 @@
 """The evaluator's speed beside a plain one, and beside a loop over OpenSpiel: `make bench-eval`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
