@@ -61,6 +61,7 @@ function draw() {
     const pair = where.pair ? data.pairs.find((one) => one.id === where.pair) : data.pairs[0];
     return pair ? overview(pair) : missing("pair", where.pair);
   }
+  if (document.querySelector(".overview")) scrollTo(0, 0);
   const game = where.game ? data.games.find((one) => one.id === where.game) : data.games[0];
   const back = data.pairs && el("a", { href: address({ pair: where.pair ?? "" }) }, "← Every pair");
   return game ? replay(data.rules, data.games, game, [back]) : missing("game", where.game);

@@ -71,12 +71,14 @@ def test_a_pair_leads_to_the_very_hint_that_the_text_names(inspect, tab, tmp_pat
     hints, meant, done, lives, game, turn = re.search(
         r"(?s)[AB] hints (.*?), and means '(.*?)'.*?answers '(.*?)'.*?costs (\S+) lives.*?game (\S+), turn (\d+)", text
     ).groups()
+    tab.set_viewport_size(dict(width=390, height=500))
     tab.goto((tmp_path / "out/compare.html").as_uri())
     tab.locator("td a").first.click()
     overview = tab.locator(".misreading").first.inner_text()
     names = tab.locator("th[scope=row]").all_inner_texts()
     tab.locator("a.example").first.click()
     expect(tab.get_by_label("game", exact=True)).to_have_value(game)
+    assert tab.evaluate("scrollY") == 0  # The link was far down the page.
     story = tab.locator(".story").last.inner_text()
     assert re.search(rf"On turn {turn}, \S+ hints (\w+)", story)[1] in hints
     for told in (story, overview):
