@@ -9,13 +9,14 @@ import tyro
 from matplotlib.figure import Figure
 
 from hanabi_xp.errors import UserError, as_name, as_script, require
+from hanabi_xp.evaluation.names import tail
 from hanabi_xp.evaluation.schema import Evaluation, reading, results_file
 from hanabi_xp.report import files
 from hanabi_xp.report.arrange import arranged
 from hanabi_xp.report.figures import Look, all_pairs_met, draw, draw_against, panels
 from hanabi_xp.report.formats import as_files, as_text
 from hanabi_xp.report.learning import learning_curves, unplayed
-from hanabi_xp.report.tables import make_tables
+from hanabi_xp.report.tables import final_groups, make_tables
 
 RETURNS = "charts/episodic_return", "charts/greedy_return"
 
@@ -99,9 +100,13 @@ def main() -> None:
     compares = args.baseline is not None
     if compares and (args.figures or curves_only or args.x):
         raise UserError("--baseline writes a table and no figure: drop --figures, --x and the flags of learning curves")
-    loaded = [
-        load(path, bool(args.beside) and not curves_only and not compares) for path in (args.results, *args.beside)
-    ]
+    paths = [args.results, *args.beside]
+    loaded = [load(path, bool(args.beside) and not curves_only and not compares) for path in paths]
+    names = [group["name"] for results in loaded for group in final_groups(results)]
+    if compares and len(set(names)) < len(names):  # A name tells a group only from the others of its own file.
+        for path, results in zip(paths, loaded, strict=True):
+            for group in final_groups(results):
+                group["name"] += f" in {tail(path, paths)}"
     require(not compares or all(x["num_games"] for x in loaded), "--baseline needs evaluations: run xp_eval.py first")
     evaluations = arranged(loaded, args.order, args.rename, args.math, args.baseline)
     out = args.out or results_file(args.results).parent

@@ -60,6 +60,7 @@ def test_groups_of_two_files_are_compared(run, tmp_path, capsys):
     assert "+8.39 [+6.21, +10.57]" in capsys.readouterr().out
     (row,) = csv.DictReader((tmp_path / "differences.csv").open())
     assert float(row["xp_high"]) < 0
+    assert (row["name"], row["baseline"]) == ("ppo_cards in cards-low.json", "ppo_cards in cards-high.json")
     assert_refusal(run(xp_plot, low, "--baseline", 1, "--out", tmp_path), "another group")
 
 
