@@ -309,11 +309,20 @@ def test_every_learner_comes_to_beat_its_untrained_self(played, name):
 
 
 @pytest.mark.slow
-@every_learner
-def test_every_learner_learns_the_mini_game(run, name, tmp_path):
-    assert run(load(name)[0], *LEARNERS[name][1], "--preset", "mini", "--run-dir", tmp_path) == 0
-    # About three standard deviations below each learner's mean. At an entropy too high to learn, they score 5.5.
-    assert metrics(tmp_path)[-1]["charts/greedy_return"] > {"ff": 6.6, "lstm": 5.8, "local": 6.3, "central": 6.6}[name]
+@pytest.mark.parametrize(
+    ("name", "seeds", "least"),
+    [("ff", [1], 6.6), ("lstm", [5, 6, 7, 8], 6.05), ("local", [1], 6.3), ("central", [1], 6.6)],
+)
+def test_every_learner_learns_the_mini_game(run, name, seeds, least, tmp_path):
+    """At an entropy too high to learn, a run scores 5.5. One LSTM seed can come near that, so it has four."""
+    scores = []
+    for seed in seeds:
+        flags = ["--preset", "mini", "--seed", seed, "--run-dir", tmp_path / str(seed)]
+        if name == "lstm":
+            flags += ["--games-per-pass", 16]  # as in docs/results.md
+        assert run(load(name)[0], *LEARNERS[name][1], *flags) == 0
+        scores.append(metrics(tmp_path / str(seed))[-1]["charts/greedy_return"])
+    assert np.mean(scores) > least
 
 
 def test_the_learning_rate_anneals_and_greedy_scores_are_logged(trained):
