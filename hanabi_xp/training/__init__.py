@@ -1,4 +1,4 @@
-"""All that a trainer imports from this project. docs/hack.md explains each name.
+"""All that a trainer imports from this project. docs/hack.md lists the names.
 
 Checkpoints store their trainer's source, and that source calls these names. So names may be added, and never removed.
 Importing this package loads no matplotlib and starts no JAX backend.

@@ -281,7 +281,7 @@ def test_training_gives_the_chances_of_the_policy_on_every_turn(game):
 
 
 def test_a_copy_that_remembers_the_cards_it_sees_never_learns_its_own(tmp_path):
-    """It adds a memory as hack.md says. Were a memory handed to the next mover, that would be its own hand."""
+    """It adds a memory. Were a memory handed to the next mover, that would be its own hand."""
     zeros = "        shown=jnp.zeros((*batch, 2, env.hand_size, env.num_ranks)),\n"
     shown = "shown=jnp.stack([seen.hands[0].sum(1), memory.shown[0]]), "  # now, and a turn ago
     changes = [
