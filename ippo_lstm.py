@@ -172,10 +172,10 @@ def new_games(env: HanabiEnv, key: Array, count: int) -> Games:
     return observe(env, state, state, jnp.zeros(count, int))
 
 
-def step_games(env: HanabiEnv, games: Games, action: Array, deal_key: Array | None) -> tuple[Games, Array, Array]:
-    """Play one turn -> (games, reward, done). With a key, a finished game gives way to a new one."""
+def step_games(env: HanabiEnv, games: Games, action: Array, deal_key: Array) -> tuple[Games, Array, Array]:
+    """Play one turn -> (games, reward, done). A finished game gives way to a new one."""
     state, reward = jax.vmap(env.step_game)(games.state, games.state.step % env.num_agents, action)
-    following = state if deal_key is None else redeal(env, deal_key, state)
+    following = redeal(env, deal_key, state)
     return observe(env, following, games.state, action), reward, state.terminal
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,6 +29,12 @@ BOT = ROOT / "examples" / "rule_bot.py"
 
 def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+def step_without_dealing(trainer, env, games, action):
+    """A trainer's turn, which leaves a finished game as it ended."""
+    with mock.patch.object(trainer, "redeal", lambda env, key, state: state):
+        return trainer.step_games(env, games, action, None)
 
 
 def imported(path):

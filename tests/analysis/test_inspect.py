@@ -18,7 +18,7 @@ from hanabi_xp.game import relabelling
 from hanabi_xp.games.board import Board
 from hanabi_xp.games.record import decks_of
 from hanabi_xp.training import parse_flags
-from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow
+from tests.helpers import BOT, ROOT, TINY, assert_refusal, slow, step_without_dealing
 
 GAMES = {"mini": ["--preset", "mini"], "tiny": TINY} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
 
@@ -37,7 +37,7 @@ def test_relabelling_is_what_the_game_shows_with_a_relabelled_deck(game):
 
     @jax.jit
     def step(games, actions):
-        games, _, done = ippo_ff.step_games(env, games, actions, None)
+        games, _, done = step_without_dealing(ippo_ff, env, games, actions)
         return games, ippo_ff.legal_moves(env, games.state), done
 
     actions = np.full(count, env.hand_size)

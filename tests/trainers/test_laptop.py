@@ -11,7 +11,7 @@ import pytest
 import ippo_ff
 import mappo_pp_lstm
 from hanabi_xp.training import card_features, muon, parse_flags
-from tests.helpers import BATCH, BOT, DATA, LEARNERS, TINY, load, metrics, slow
+from tests.helpers import BATCH, BOT, DATA, LEARNERS, TINY, load, metrics, slow, step_without_dealing
 
 GAMES = {"tiny": TINY, "mini": ["--preset", "mini"]} | {str(n): ["--num-players", str(n)] for n in range(2, 6)}
 LAPTOP = "--card-features", "--bomb-warmup", "5600"
@@ -156,7 +156,7 @@ def test_the_logged_shares_are_those_of_the_games():
     @jax.jit
     def turn(state):
         before = ippo_ff.observe(env, state, state, action)
-        after, reward, done = ippo_ff.step_games(env, before, action, None)
+        after, reward, done = step_without_dealing(ippo_ff, env, before, action)
         batch = ippo_ff.Transition(before.obs, None, None, state.step, action, None, reward, done, state.score + reward)
         return ippo_ff.rollout_metrics(env, jax.tree.map(lambda x: x[None], batch)), after.state
 

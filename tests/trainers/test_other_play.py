@@ -11,7 +11,7 @@ import pytest
 import xp_eval
 from hanabi_xp.game import relabelling
 from hanabi_xp.training import parse_flags
-from tests.helpers import TINY, TRAINERS, patched, read
+from tests.helpers import TINY, TRAINERS, patched, read, step_without_dealing
 
 
 @pytest.mark.parametrize("script", TRAINERS)
@@ -46,7 +46,7 @@ def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play)
     orders = list(permutations(range(3)))
     rollout = jax.jit(partial(other_play.rollout, env))
     state = jax.device_get(other_play.init_state(env, args))
-    step = jax.jit(partial(other_play.step_games, env))
+    step = jax.jit(partial(step_without_dealing, other_play, env))
     ended = 0
     redrawn = 0
     for _ in range(20):
@@ -59,7 +59,7 @@ def test_other_play_gives_each_seat_its_own_colours_for_a_whole_game(other_play)
             real.append(maps[batch.turn[0, game] % 3][1][batch.action[0, game]])
         assert np.array(other_play.legal_moves(env, state.games.state))[np.arange(32), real].all()
         going = ~batch.done[0]
-        np.testing.assert_array_equal(after.games.obs[going], step(state.games, np.array(real), None)[0].obs[going])
+        np.testing.assert_array_equal(after.games.obs[going], step(state.games, np.array(real))[0].obs[going])
         np.testing.assert_array_equal(after.colors[going], state.colors[going])
         ended = ended + 3 * (~going).sum()
         redrawn = redrawn + (after.colors != state.colors).sum()
