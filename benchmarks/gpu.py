@@ -6,8 +6,11 @@ import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 from unittest import mock
@@ -52,46 +55,56 @@ def plain_loop(*inputs: Any) -> Any:
         return unroll_lstm(*inputs)
 
 
-def prepare(contestant: str, rehearse: bool) -> tuple[jax.stages.Lowered, Any, Any]:
+@cache
+def prepare(contestant: str, rehearse: bool) -> tuple[jax.stages.Compiled, Any, Any]:
     """-> (the update, its flags, its state)"""
     name, *flags = contestant.split()
     trainer, args = load("lstm" if name == "plain" else name, flags + SMALL if rehearse else flags)
     env = trainer.make_env(args)
     args = trainer.at_update(args, 1)
     state = trainer.init_state(env, args)
-    trainer.update.clear_cache()  # Or both loops would get the one that was traced first.
     with mock.patch("ippo_lstm.unroll_lstm", plain_loop if name == "plain" else unroll_lstm):
-        return lower_for_gpu(trainer.update, env, args, state), args, state
+        return lower_for_gpu(trainer.update, env, args, state).compile(), args, state
 
 
-def race(contestants: list[str], rehearse: bool) -> list[dict[str, Any]]:
-    """All compile at once, since that takes far longer than timing them."""
-    prepared = [prepare(contestant, rehearse) for contestant in contestants]
-    with ThreadPoolExecutor() as threads:
-        programs = list(threads.map(lambda one: one[0].compile(), prepared))
-    rows = []
-    for contestant, program, (_, args, state) in zip(contestants, programs, prepared, strict=True):
-        laps = []
-        for _ in range(6):
-            seconds, (state, _) = timed(program, args, state)
-            laps.append(seconds)
-        speed = args.batch_size / statistics.median(laps[1:])
-        rows.append(dict(contestant=contestant, steps_per_second=speed, gb=gigabytes(program), hardware=hardware()))
-    return rows
+def seconds_to_start(contestant: str, rehearse: bool) -> float:
+    return timed(prepare, contestant, rehearse)[0]
+
+
+def measure(contestant: str, rehearse: bool) -> dict[str, Any]:
+    program, args, state = prepare(contestant, rehearse)
+    laps = []
+    for _ in range(6):
+        seconds, (state, _) = timed(program, args, state)
+        laps.append(seconds)
+    speed = args.batch_size / statistics.median(laps[1:])
+    return dict(contestant=contestant, steps_per_second=speed, gb=gigabytes(program), hardware=hardware())
+
+
+def race(piece: str, rehearse: bool) -> Iterator[dict[str, Any]]:
+    """Each contestant has a process, since XLA reads its flags once. All compile at once, and then run in turns."""
+    with ExitStack() as stack:
+        heats = []
+        for flags, contestants in HEATS[piece].items():
+            for name in contestants:
+                process = stack.enter_context(new_process())
+                with mock.patch.dict(os.environ, XLA_FLAGS=flags):
+                    heats.append((name, flags, process, process.submit(seconds_to_start, name, rehearse)))
+        wait(start for *_, start in heats)
+        for name, flags, process, start in heats:
+            row = dict(xla_flags=flags, seconds_to_start=start.result())
+            yield process.submit(measure, name, rehearse).result() | row
+            process.shutdown()
 
 
 def time_piece(piece: str, out: Path, rehearse: bool) -> None:
-    """XLA reads its flags once, so each heat has a process. The file is written after each."""
     rows = []
-    print_head("contestant", "XLA_FLAGS", "steps/s", "hours for 1e10 steps, projected", "GB", "hardware")
-    for flags, contestants in HEATS[piece].items():
-        with mock.patch.dict(os.environ, XLA_FLAGS=flags), new_process() as process:
-            for row in process.submit(race, contestants, rehearse).result():
-                speed = row["steps_per_second"]
-                cells = f"{speed:,.0f}", f"{1e10 / speed / 3600:,.1f}", f"{row['gb']:.1f}", row["hardware"]
-                print_row(row["contestant"], flags, *cells)
-                rows.append(row | dict(xla_flags=flags))
-        write_json(out / f"{piece}.json", rows)
+    print_head("contestant", "XLA_FLAGS", "steps/s", "seconds to start", "GB", "hardware")
+    for row in race(piece, rehearse):
+        cells = f"{row['steps_per_second']:,.0f}", f"{row['seconds_to_start']:.0f}", f"{row['gb']:.1f}"
+        print_row(row["contestant"], row["xla_flags"], *cells, row["hardware"])
+        rows.append(row)
+    write_json(out / f"{piece}.json", rows)
 
 
 def train(folder: Path, seconds: float, rehearse: bool) -> None:
