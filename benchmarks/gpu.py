@@ -6,9 +6,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import wait
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -81,29 +78,20 @@ def measure(contestant: str, rehearse: bool) -> dict[str, Any]:
     return dict(contestant=contestant, steps_per_second=speed, gb=gigabytes(program), hardware=hardware())
 
 
-def race(piece: str, rehearse: bool) -> Iterator[dict[str, Any]]:
-    """Each contestant has a process, since XLA reads its flags once. All compile at once, and then run in turns."""
-    with ExitStack() as stack:
-        heats = []
-        for flags, contestants in HEATS[piece].items():
-            for name in contestants:
-                process = stack.enter_context(new_process())
-                with mock.patch.dict(os.environ, XLA_FLAGS=flags):
-                    heats.append((name, flags, process, process.submit(seconds_to_start, name, rehearse)))
-        wait(start for *_, start in heats)
-        for name, flags, process, start in heats:
-            row = dict(xla_flags=flags, seconds_to_start=start.result())
-            yield process.submit(measure, name, rehearse).result() | row
-            process.shutdown()
-
-
 def time_piece(piece: str, out: Path, rehearse: bool) -> None:
+    """Each contestant has a process, since XLA reads its flags once. All compile at once, and then run in turns."""
+    heats = [(name, flags, new_process()) for flags, names in HEATS[piece].items() for name in names]
+    starts = []
+    for name, flags, process in heats:
+        with mock.patch.dict(os.environ, XLA_FLAGS=flags):
+            starts.append(process.submit(seconds_to_start, name, rehearse))
     rows = []
     print_head("contestant", "XLA_FLAGS", "steps/s", "seconds to start", "GB", "hardware")
-    for row in race(piece, rehearse):
-        cells = f"{row['steps_per_second']:,.0f}", f"{row['seconds_to_start']:.0f}", f"{row['gb']:.1f}"
-        print_row(row["contestant"], row["xla_flags"], *cells, row["hardware"])
-        rows.append(row)
+    for (name, flags, process), seconds in zip(heats, [start.result() for start in starts], strict=True):
+        with process:
+            row = process.submit(measure, name, rehearse).result()
+        print_row(name, flags, f"{row['steps_per_second']:,.0f}", f"{seconds:.0f}", f"{row['gb']:.1f}", row["hardware"])
+        rows.append(row | dict(xla_flags=flags, seconds_to_start=seconds))
     write_json(out / f"{piece}.json", rows)
 
 

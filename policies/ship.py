@@ -1,4 +1,4 @@
-"""Copy trained policies into a folder, with weights rounded so that git and a wheel store them in half the space.
+"""Copy trained policies into a folder, with weights rounded to bfloat16, which takes half the space.
 
 python policies/ship.py runs/GROUP --out policies/NAME
 """
@@ -17,12 +17,12 @@ from hanabi_xp.training.tensors import probe, save
 
 
 def save_rounded(policy: LoadedPolicy, path: Path) -> None:
-    """The weights stay float32, which every release reads, but half of their bytes are zero."""
     _, tensors = read_checkpoint(policy.entry.path)
-    params = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(x.dtype), tensors["params"])
+    rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16), tensors["params"])
+    params = jax.tree.map(lambda x: x.astype(jnp.float32), rounded)
     obs = tensors["probe"]["obs"]
     answers = probe(policy.apply, params, policy.initial_carry(obs.shape[1]), obs, tensors["probe"]["legal"])
-    save(path, {"params": params, "probe": answers}, dict(policy.entry.meta, rounded_to="bfloat16"))
+    save(path, {"params": rounded, "probe": answers}, dict(policy.entry.meta, rounded_to="bfloat16"))
 
 
 def main(runs: tyro.conf.Positional[list[Path]], out: Path) -> None:

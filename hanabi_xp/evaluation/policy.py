@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from hanabi_xp.checkpoint import META_KEYS, GameSize, Meta, digest, locate, read_meta
@@ -21,6 +20,7 @@ from hanabi_xp.evaluation.folders import SNAPSHOTS, in_order, policies_below
 from hanabi_xp.game import differences, standard_game
 from hanabi_xp.training.code import Code
 from hanabi_xp.training.lineage import Lineage, lineage_of
+from hanabi_xp.training.tensors import read
 from hanabi_xp.upgrade import completed
 
 Tree = Any  # weights or memory: a pytree whose shape is the policy's own
@@ -85,7 +85,7 @@ class LoadedPolicy:
 def read_checkpoint(path: Path, shown_as: Path | None = None) -> tuple[Entry, dict[str, Tree]]:
     """-> (entry, {"params": ..., "probe": ...})"""
     meta = completed(read_meta(path))
-    tensors = safetensors.numpy.load_file(path)
+    tensors = read(path)
     if not META_KEYS <= meta.keys() or not {"probe/obs", "probe/legal", "probe/log_probs"} <= tensors.keys():
         raise UserError(f"{shown_as or path} is not a policy: give the run's policy.safetensors")
     weights = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in tensors.items() if k.startswith("params/")}

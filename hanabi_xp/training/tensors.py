@@ -32,10 +32,17 @@ def save(path: Path, tree: object, meta: Mapping[str, Any]) -> None:
     write_safely(path, safetensors.numpy.save(tensors, {"hanabi_xp": json.dumps(meta)}))
 
 
+def read(path: Path) -> dict[str, np.ndarray]:
+    """Shipped weights are stored as bfloat16, and play and train on as float32."""
+    stored = safetensors.numpy.load_file(path)
+    if read_meta(path).get("rounded_to"):
+        return {name: x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for name, x in stored.items()}
+    return stored
+
+
 def load(path: Path, like: Any, script: str, way_out: str) -> Any:
     """A pytree with the structure and the shapes of `like`."""
-    stored = safetensors.numpy.load_file(path)
-    saved = {name: x for name, x in stored.items() if not name.startswith(("probe/", f"{PLAYED}/"))}
+    saved = {name: x for name, x in read(path).items() if not name.startswith(("probe/", f"{PLAYED}/"))}
     wanted = flatten(like)
     differ = {(name, x.shape) for name, x in saved.items()} ^ {(name, x.shape) for name, x in wanted.items()}
     if differ:

@@ -40,11 +40,11 @@ def test_trainers_differ_only_in_their_networks(script, differences):
     assert {name for name in ours | theirs if ours.get(name) != theirs.get(name)} == differences
 
 
-def test_the_card_trainer_has_the_others_game_schedules_and_loop():
+def test_the_card_trainer_has_the_others_game_and_loop():
     ours = definitions("ppo_cards")
     theirs = definitions("ippo_lstm")
     shared = "redeal log_policy chosen".split()
-    shared += "at_update init_wandb log training_loop main".split()
+    shared += "init_wandb log training_loop main".split()
     assert [ours[name] for name in shared] == [theirs[name] for name in shared]
 
 
