@@ -31,16 +31,14 @@ if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
 MINI = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
-STRONG: dict[Any, Any] = dict(total_timesteps=1e8, hidden_size=256, num_envs=1024, num_steps=32, num_minibatches=4)
+STRONG = dict(total_timesteps=1e8, hidden_size=256, num_envs=1024, num_steps=32, num_minibatches=4)
 STRONG |= dict(learning_rate=1.5e-3, muon=13, gamma=0.999, gae_lambda=0.9, bomb_weight=0.5, bomb_warmup=5e6)
 STRONG |= dict(ent_coef=0.13, final_ent_coef=0.05, ent_steps=3e7)
-# These many players have too few hints for every card. With mercy at first, they learn to play unhinted ones.
-STRONG[4] = STRONG[5] = dict(mercy=1.0, bomb_warmup=5e7)
-LIMITS = dict(token_size=(1, 2**12), belief_coef=(0, 10**9), ent_steps=(0, 1e18), mercy=(0, 1))
+LIMITS = dict(token_size=(1, 2**12), belief_coef=(0, 10**9), ent_steps=(0, 1e18))
 
 
 @dataclass(frozen=True)
-class Args(Flags, presets={"laptop": {}, "mini": MINI, "strong": STRONG}, limits=LIMITS, scheduled=["mercy"]):
+class Args(Flags, presets={"laptop": {}, "mini": MINI, "strong": STRONG}, limits=LIMITS):
     """Train one seed, by default for a few minutes. The same command again resumes the run."""
 
     preset: Literal["laptop", "mini", "strong"] = "laptop"
@@ -83,8 +81,6 @@ class Args(Flags, presets={"laptop": {}, "mini": MINI, "strong": STRONG}, limits
     """in training, the share of the score that losing the last life takes back; by default all of it"""
     bomb_warmup: float = 1e6
     """steps over which that share comes in: 0 for the first half of them, then rising linearly"""
-    mercy: float | None = None
-    """the chance that a lost life is given back, unless it was the last; it falls to 0 as that share comes in"""
     hidden_size: int = 128
     """the width of the trunk"""
     token_size: int = 24
@@ -585,9 +581,6 @@ def rollout(env: HanabiEnv, args: Args, state: TrainState) -> tuple[TrainState, 
         log_probs = log_policy(output.logits, legal)
         action = jax.random.categorical(action_key, log_probs)
         after, reward = jax.vmap(env.step_game)(game, game.step % env.num_agents, action)
-        if args.mercy is not None:
-            spared = jax.random.uniform(jax.random.fold_in(action_key, 1), (len(action), 1)) < args.mercy
-            after = replace(after, life_tokens=jnp.where(spared, game.life_tokens, after.life_tokens))
         draw = jax.vmap(partial(surprise, env))(game, after)
 
         following = redeal(env, deal_key, squash(after))
@@ -713,12 +706,9 @@ def at_update(args: Args, number: int) -> Args:
     if args.final_ent_coef is not None:
         ahead = max(1 - (number - 1) * args.batch_size / args.ent_steps, 0) if args.ent_steps else remaining
         args = replace(args, ent_coef=args.final_ent_coef + (args.ent_coef - args.final_ent_coef) * ahead)
-    warmth = 1.0
     if args.bomb_warmup:
         warmth = min(max(2 * number * args.batch_size / args.bomb_warmup - 1, 0.0), 1.0)
         args = replace(args, bomb_weight=warmth * (1.0 if args.bomb_weight is None else args.bomb_weight))
-    if args.mercy is not None:
-        args = replace(args, mercy=args.mercy * (1 - warmth))
     return args
 
 

@@ -406,7 +406,7 @@ def test_it_learns_resumes_starts_from_a_policy_and_is_evaluated(run, evaluate, 
     assert all(seating["mean"] > 0 for seating in evaluate(tmp_path / "whole", BOT, "--mixed")["seatings"])
 
 
-@pytest.mark.parametrize("flags", ["--token-size 0", "--belief-coef -1", "--ent-steps -1", "--mercy 2"])
+@pytest.mark.parametrize("flags", ["--token-size 0", "--belief-coef -1", "--ent-steps -1"])
 def test_an_impossible_flag_is_named(run, flags):
     assert_refusal(run(trainer, *flags.split()), flags.split()[0])
 
@@ -428,39 +428,12 @@ def test_by_default_the_schedules_are_the_other_trainers(name):
     assert schedule(flags, name) == schedule(flags, name, ippo_lstm)
 
 
-def test_mercy_ends_with_the_warm_up_and_there_is_none_without_one():
-    assert schedule("--mercy 0.6 --bomb-warmup 600", "mercy") == pytest.approx([0.6, 0.6, 0.6, 0.4, 0.2, *[0] * 5])
-    assert schedule("--mercy 0.6 --bomb-warmup 0", "mercy") == [0] * 10
-
-
-def test_with_full_mercy_no_game_is_lost_and_with_none_it_is_the_standard_game():
-    it = played("tiny")
-    args = replace(it.args, num_steps=60)
-    state = trainer.init_state(it.env, args)
-    rollout = jax.jit(partial(trainer.rollout, it.env))
-    standard, none, full = (rollout(replace(args, mercy=mercy), state)[1] for mercy in (None, 0.0, 1.0))
-    np.testing.assert_array_equal(none.action, standard.action)
-    assert none.episode["bombed"].any() and full.done.any() and not full.episode["bombed"].any()
-
-
-def test_the_default_runs_folder_is_that_of_the_shipped_demo():
-    shipped = read(ROOT / "policies/cards/demo/ent0.18_seed5.safetensors")[1]
-    assert describe(parse_flags(trainer.Args, [])).group == shipped["group"]
-
-
 @pytest.mark.parametrize(
-    ("flags", "mercy", "warmup"),
-    [
-        ("--num-players 3", None, 5e6),
-        ("--num-players 5", 1, 5e7),
-        ("--num_players=4 --mercy None", None, 5e7),
-        ("--num-players 5 --init-from somewhere", 1, 0),
-    ],
+    ("flags", "agent"), [("", "demo/ent0.18_seed5"), ("--preset strong --num-players 3", "3p/seed9")]
 )
-def test_the_strong_preset_depends_on_the_players_and_a_flag_wins(flags, mercy, warmup):
-    args = parse_flags(trainer.Args, ["--preset", "strong", *flags.split()])
-    assert (args.mercy, args.bomb_warmup) == (mercy, warmup)
-    assert trainer.Args(preset="strong", num_players=4).mercy == 1
+def test_a_preset_has_the_settings_and_the_folder_of_its_shipped_agents(flags, agent):
+    shipped = read(ROOT / f"policies/cards/{agent}.safetensors")[1]
+    assert describe(parse_flags(trainer.Args, flags.split())).group == shipped["group"]
 
 
 @pytest.mark.slow
