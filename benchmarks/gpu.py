@@ -18,7 +18,7 @@ import tyro
 from benchmarks.common import gigabytes, hardware, load, lower_for_gpu, new_process, print_head, print_row, timed
 from hanabi_xp.checkpoint import write_json
 from hanabi_xp.errors import as_script, note, require
-from hanabi_xp.training.machine import allow_the_whole_gpu
+from hanabi_xp.training.machine import allow_the_whole_gpu, keep_compiled_programs
 from ippo_lstm import unroll_lstm
 
 ROOT = Path(__file__).parent.parent
@@ -44,7 +44,7 @@ class Args:
     minutes: float = 9.5
     """from the start of this command until training stops; the same command trains on"""
     rehearse: bool = False
-    """on a CPU, with a tiny network, into <out>-rehearsal"""
+    """on a CPU, with a tiny network, into <out>-rehearsal; its figures say nothing of a GPU"""
 
 
 def plain_loop(*inputs: Any) -> Any:
@@ -55,6 +55,7 @@ def plain_loop(*inputs: Any) -> Any:
 @cache
 def prepare(contestant: str, rehearse: bool) -> tuple[jax.stages.Compiled, Any, Any]:
     """-> (the update, its flags, its state)"""
+    keep_compiled_programs()  # The LSTM takes minutes to compile, and the piece `train` needs it again.
     name, *flags = contestant.split()
     trainer, args = load("lstm" if name == "plain" else name, flags + SMALL if rehearse else flags)
     env = trainer.make_env(args)
@@ -128,8 +129,6 @@ def main() -> None:
             train(out / "train", deadline - time.monotonic(), args.rehearse)
         else:
             time_piece(piece, out, args.rehearse)
-    if args.rehearse:
-        print("A rehearsal's figures say nothing of a GPU, or of the paper's size.")
 
 
 if __name__ == "__main__":
