@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -24,8 +25,11 @@ def pytest_configure(config):
     """The quick tests' programs are tiny, so compiling is most of their time. The slow ones compile as users do."""
     if config.option.markexpr == "not slow":
         flags = ["--xla_backend_optimization_level=0"]
-        flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+        if jax.__version_info__ < (0, 11):
+            flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
         os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+        gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 
 
 @pytest.fixture(scope="session", autouse=True)

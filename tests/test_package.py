@@ -152,6 +152,7 @@ def test_imports_run_one_way_and_in_no_circle():
     graphlib.TopologicalSorter(imports).prepare()
 
 
+@pytest.mark.slow
 def test_policies_load_where_there_are_only_the_signals_of_windows():
     code = "import signal, jax, wandb; del signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU"
     code += f"; import hanabi_xp, xp_eval; hanabi_xp.load_agent({str(MINI / 'seed1')!r}, 'hle')"

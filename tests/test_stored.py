@@ -88,8 +88,7 @@ def assert_same_weights(folder, other):
         (SECOND, "ippo_ff", "child", CHILD),
         *(pytest.param(SECOND, script, script, LAPTOPS[script], marks=pytest.mark.slow) for script in TRAINERS[1:]),
         (THIRD, "ippo_ff", "ippo_ff", LAPTOP),
-        (THIRD, "ippo_lstm", "ippo_lstm", LAPTOPS["ippo_lstm"]),
-        pytest.param(THIRD, "mappo_pp_lstm", "mappo_pp_lstm", LAPTOP, marks=pytest.mark.slow),
+        *(pytest.param(THIRD, script, script, LAPTOPS[script], marks=pytest.mark.slow) for script in TRAINERS[1:]),
         (BELIEF, "ppo_cards", "ppo_cards", CARDS),
     ],
 )

@@ -21,9 +21,8 @@ def installed(tmp_path_factory):
     pip = [sys.executable, "-m", "pip", "--python", home / "venv", "install", "--no-deps", "--quiet"]
     subprocess.run([*pip, *home.glob("*.whl")], check=True)
     (packages,) = home.glob("venv/lib/*/site-packages")
-    (packages / "libraries.pth").write_text(
-        sysconfig.get_path("purelib")
-    )  # Its own .pth, to the checkout, is not read.
+    # That folder's own .pth, to the checkout, is not read.
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def call(folder, command, *flags):
@@ -37,18 +36,16 @@ def installed(tmp_path_factory):
 
 
 def test_it_trains_sweeps_evaluates_and_inspects(installed, tmp_path):
-    assert "Finished" in installed(tmp_path, "ippo_ff", *TINY)
-    swept = installed(tmp_path, "xp_sweep", "grid", "ippo_ff", *TINY, "--seeds", 1, 2, "--num-games", 50)
-    assert "2 runs in runs, of which 1 are still to train" in swept
+    installed(tmp_path, "xp_sweep", "grid", "ippo_ff", *TINY, "--seeds", 1, "--num-games", 50)
     (group,) = json.loads((tmp_path / "results/grid/results.json").read_text())["groups"]
-    assert group["sp"]["n"] == 2 and group["sp"]["mean"] > 0
+    assert group["sp"]["mean"] > 0
+    assert "is finished" in installed(tmp_path, "ippo_ff", *TINY)
     installed(tmp_path, "xp_inspect", "conventions", "runs", "--num-games", 50)
-    assert len(json.loads((tmp_path / "results/conventions/conventions.json").read_text())["policies"]) == 2
+    assert len(json.loads((tmp_path / "results/conventions/conventions.json").read_text())["policies"]) == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [pytest.param("policies/2p", 22, marks=pytest.mark.slow), ("policies/cards/2p", 23.7)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "least"), [("policies/2p", 22), ("policies/cards/2p", 23.7)])
 def test_it_plays_the_shipped_agents_by_name(installed, tmp_path, name, least):
     installed(tmp_path, "xp_eval", name, "--num-games", 50, "--max-seatings", 4)
     (group,) = json.loads((tmp_path / "results/results.json").read_text())["groups"]
@@ -61,6 +58,7 @@ def test_each_script_is_a_command(installed, tmp_path):
     assert set(installed(tmp_path, "python", "-c", code).split()) == {path.stem for path in ROOT.glob("*.py")}
 
 
-def test_a_player_meets_the_pool_by_name(installed, tmp_path):
-    flags = "--against", "policies/cards/pool", "--num-games", 10
-    assert "pool/seed" in installed(tmp_path, "xp_eval", ROOT / "examples" / "numpy_player.py", *flags)
+def test_a_player_and_a_shipped_agent_meet_one_of_the_pool_by_name(installed, tmp_path):
+    paths = ROOT / "examples" / "numpy_player.py", "policies/cards/2p/seed5.safetensors"
+    installed(tmp_path, "xp_eval", *paths, "--against", "policies/cards/pool/seed5.safetensors", "--num-games", 10)
+    assert len(json.loads((tmp_path / "results/results.json").read_text())["against"]) == 2

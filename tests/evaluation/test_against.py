@@ -61,6 +61,7 @@ def test_an_agent_among_its_own_partners_is_scored_with_the_others(evaluate, tmp
     assert_refusal(evaluate(agent, "--against", agent, *SCRIPT), "its own only partner")
 
 
+@pytest.mark.slow
 def test_the_pool_is_six_partners_and_its_figure_shows_each():
     results = hanabi_xp.cross_play(BOT, against=POOL, num_games=50)
     assert len(results.seatings) == 19 and results.policies[1]["name"] == "pool/seed5"

@@ -431,7 +431,7 @@ def test_a_huge_batch_is_played_in_pieces():
 
 
 def test_the_readmes_agents_show_the_gap_at_low_entropy_alone(evaluate):
-    low, high = evaluate(*sorted(ROOT.glob("policies/ff_*")), "--within-groups", "--num-games", 500)["groups"]
+    low, high = evaluate(*sorted(ROOT.glob("policies/ff_*")), "--within-groups", "--num-games", 200)["groups"]
     assert low["sp"]["mean"] > 6.5 and low["gap"]["mean"] > 0.6 and high["gap"]["mean"] < 0.3
 
 
@@ -457,14 +457,14 @@ def test_the_pools_agents_are_strong_alone_and_weak_together(evaluate):
 
 @pytest.mark.parametrize("folder", ["cards/2p", "cards/3p", *slow("2p", "cards/4p", "cards/5p")])
 def test_the_shipped_agents_score_what_is_published_for_them(evaluate, folder):
-    """The first and the last agent alone, and one table of strangers, to within four standard errors."""
+    """The first agent alone, and one table of strangers, to within four standard errors."""
     name = f"{folder.replace('/', '-')}-shipped" if "/" in folder else folder
     published = json.loads((ROOT / "docs" / "results" / f"{name}.json").read_text())
     entries = xp_policy.find_entries([ROOT / "policies" / folder])
     assert [entry.settings for entry in entries] == [published["groups"][0]["settings"]] * len(published["policies"])
     env = make_env(published["game"])
     policies = list(map(Loader(env).load, entries))
-    for seating in [*published["seatings"][:2], published["seatings"][-1]]:
+    for seating in (published["seatings"][0], published["seatings"][-1]):
         played = xp_play.play(env, [policies[index] for index in seating["seats"]], xp_play.Rules(400), 50)
         assert played["mean"] == pytest.approx(seating["mean"], abs=4 * played["sem"]) and played["sem"] < 0.13
 

@@ -48,6 +48,7 @@ def test_a_partner_is_told_of_every_games_first_turn_and_its_end(tmp_path):
     assert sorted(lengths) == sorted(np.sum(turns, 0)[:47].repeat(2)) and len(set(lengths)) > 2 and still_open[-1] == 0
 
 
+@pytest.mark.slow
 def test_obl_moves_as_jaxmarls_own_agent_does(tmp_path, monkeypatch):
     env = make_env(standard_game(2))
     rng = np.random.default_rng(0)

@@ -94,6 +94,7 @@ def test_its_mistake_names_the_game_the_turn_and_the_line(evaluate, tmp_path, bo
     assert_refusal(evaluate(tmp_path / "mine.py"), "mine.py", 'observations = "hle"')
 
 
+@pytest.mark.slow
 def test_it_works_wherever_a_partner_file_does_but_in_training(evaluate, inspect, tmp_path):
     score = evaluate(EXAMPLE, out="scores")["groups"][0]["sp"]["mean"]
     assert score > 12 and np.mean([game["score"] for game in inspect("export", EXAMPLE)["games"]]) == score

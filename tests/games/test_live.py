@@ -45,6 +45,7 @@ def test_a_link_names_its_person_who_can_leave_and_no_storage_is_needed(tab, ser
     expect(tab.locator("#problem")).to_contain_text("1 to 40 characters")
 
 
+@pytest.mark.slow
 def test_each_move_keeps_its_place_and_a_whole_round_stays_in_view(tab, serve):
     study, address = serve(3)
     tab.goto(f"{address}?name=a")

@@ -94,6 +94,7 @@ def test_a_pair_leads_to_the_very_hint_that_the_text_names(inspect, tab, tmp_pat
     assert any("play" in chip.inner_text() for chip in favourites)
 
 
+@pytest.mark.slow
 def test_the_belief_that_is_shown_is_the_agents(inspect, tab, tmp_path):
     path = ROOT / "policies/cards/demo/ent0.18_seed5.safetensors"
     inspect("export", BOT, path, "--batch-size", 50)
@@ -136,6 +137,7 @@ def test_a_replay_has_a_history_keeps_the_focus_and_shows_no_other_game(inspect,
     assert "Click" not in told and "3 of rank 1" in told and "R1 is a red 1" in told and "its belief" in told
 
 
+@pytest.mark.slow
 def test_an_example_that_the_page_lacks_says_why(inspect, tab, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "MAX_GAMES", 1)
     inspect("compare", *(ROOT / f"policies/cards/pool/seed{seed}.safetensors" for seed in (8, 13)))

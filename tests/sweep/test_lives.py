@@ -21,6 +21,7 @@ def games_of(path, life_tokens):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_it_makes_the_same_moves_until_its_own_lives_run_out(tmp_path):
     lives.save_with_fewer_lives(CARDS, 2, tmp_path / "fewer.safetensors")
     for old, new in zip(games_of(CARDS, 3), games_of(tmp_path / "fewer.safetensors", 2), strict=True):

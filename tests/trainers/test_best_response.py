@@ -83,6 +83,7 @@ def test_it_trains_with_a_mixed_pool_and_is_evaluated(run, trained, evaluate, tm
     assert len(evaluate(folder, BOT, "--mixed", "--script", trainer.__file__)["seatings"]) == 8
 
 
+@pytest.mark.slow
 def test_the_card_networks_actor_learns_only_from_its_own_turns(tmp_path, learner_of):
     trainer = patched("ppo_cards", "best_response_cards", tmp_path)
     env = learner_of("ff").env

@@ -62,6 +62,7 @@ def test_a_parent_that_does_not_fit_is_refused_by_name(run, trained, tmp_path, s
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_parent_of_another_shape_is_refused_by_the_trainers_own_flag(run, trained, tmp_path):
     outcome = run(mappo_pp_lstm, *TINY, "--init-from", trained("local"), "--run-dir", tmp_path / "run")
     assert_refusal(outcome, "--critic local (now central)")

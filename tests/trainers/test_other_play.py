@@ -28,6 +28,7 @@ def other_play(tmp_path_factory):
     return patched("ippo_lstm", "other_play", tmp_path_factory.mktemp("hack"))
 
 
+@pytest.mark.slow
 def test_other_play_trains_and_meets_a_stock_run(other_play, run, trained, tmp_path):
     assert run(other_play, *TINY, "--run-dir", tmp_path / "run") == 0
     assert set(read(tmp_path / "run" / "resume.safetensors")[0]["colors"].ravel()) == {0, 1}  # both orders

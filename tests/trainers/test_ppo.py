@@ -57,7 +57,7 @@ def played(learner_of):
     return play
 
 
-@pytest.mark.parametrize("name", ["ff", "lstm", "central"])
+@pytest.mark.parametrize("name", ["lstm", "central", pytest.param("ff", marks=pytest.mark.slow)])
 def test_a_gpus_branches_give_the_gradient_of_a_cpus(played, name, monkeypatch):
     it = played(name)
     inputs = it.before.carry, it.batch, it.advantages, it.games

@@ -97,6 +97,7 @@ def test_updates_that_wandb_missed_are_sent_once(run, at_update, tmp_path, monke
     assert_same_run(tmp_path / "resumed", tmp_path / "finished")
 
 
+@pytest.mark.slow
 def test_a_sweeps_cell_gets_the_scores_of_a_finished_run(trained, tmp_path):
     shutil.copytree(trained("ff"), tmp_path, dirs_exist_ok=True)
     command = [sys.executable, ROOT / "ippo_ff.py", *TINY, "--track", "--run-dir", tmp_path]
