@@ -31,9 +31,11 @@ if TYPE_CHECKING:
     from jaxmarl.environments.hanabi.hanabi import HanabiEnv, State
 
 MINI = dict(num_colors=3, cards_per_rank=(3, 2, 1), hand_size=3, max_info_tokens=4, max_life_tokens=2)
-STRONG = dict(total_timesteps=1e8, hidden_size=256, num_envs=1024, num_steps=32, num_minibatches=4)
-STRONG |= dict(learning_rate=1.5e-3, muon=13, gamma=0.999, gae_lambda=0.9, bomb_weight=0.5, bomb_warmup=5e6)
-STRONG |= dict(ent_coef=0.13, final_ent_coef=0.05, ent_steps=3e7)
+STRONG: dict[Any, Any] = dict(total_timesteps=5e7, num_steps=32, learning_rate=1.5e-3, muon=13, bomb_weight=0.5)
+STRONG |= dict(gamma=0.999, gae_lambda=0.9, ent_coef=0.13, final_ent_coef=0.05, ent_steps=2e7)
+# By the number of players. Three have a run of a GPU's size. Four and five must learn to risk unhinted cards.
+STRONG[3] = dict(total_timesteps=1e8, hidden_size=256, num_envs=1024, num_minibatches=4, ent_steps=3e7, bomb_warmup=5e6)
+STRONG[4] = STRONG[5] = dict(final_ent_coef=0.06, bomb_warmup=1.5e7)
 LIMITS = dict(token_size=(1, 2**12), belief_coef=(0, 10**9), ent_steps=(0, 1e18))
 
 

@@ -93,13 +93,13 @@ def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Ar
             hand_over_an_ended_lineage(args_class, sys.argv[1:])
             return parse_flags(args_class, sys.argv[1:])
     words = [part for word in argv for part in for_tyro(word)]
-    # The preset and --init-from change the other flags' defaults, so they are found first.
+    # The preset, --num-players and --init-from change the other flags' defaults, so they are found first.
     presets = re.findall(r"(?:^|\0)--preset[\0=]([^\0]*)", "\0".join(words))
     preset = presets[-1] if presets and presets[-1] in args_class.presets else args_class.preset
     with_defaults: Callable[..., Args] = args_class
     args = tyro.cli(args_class, args=words, default=with_defaults(preset=preset))
-    if args.init_from:
-        args = tyro.cli(args_class, args=words, default=with_defaults(preset=preset, init_from=args.init_from))
+    defaults = with_defaults(preset=preset, num_players=args.num_players, init_from=args.init_from)
+    args = tyro.cli(args_class, args=words, default=defaults)
     if args.hand_size is None:
         args = replace(args, hand_size=standard_game(args.num_players)["hand_size"])
     check(args)

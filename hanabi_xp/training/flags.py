@@ -39,7 +39,7 @@ class WithPresets(type):
 
     def __call__(cls: Any, *values: object, **flags: Any) -> Any:
         flags |= zip((field.name for field in fields(cls)), values, strict=False)
-        defaults = cls.preset_defaults(flags.get("preset", cls.preset))
+        defaults = cls.preset_defaults(flags.get("preset", cls.preset), flags.get("num_players", cls.num_players))
         if flags.get("init_from") and hasattr(cls, "bomb_warmup"):
             defaults["bomb_warmup"] = 0  # A trained policy has had its warm-up.
         return type.__call__(cls, **(defaults | flags))
@@ -48,7 +48,7 @@ class WithPresets(type):
 class Flags(metaclass=WithPresets):
     """Subclass it with a frozen dataclass. It takes four class keywords:
 
-    - `presets` has the defaults that each --preset replaces.
+    - `presets` has the defaults that each --preset replaces. Under a number, it has those for that many players.
     - `scheduled` names more numbers to trace under jit, so that they can change from one update to the next.
     - `not_settings` names more flags that change only logging or saving.
     - `limits` has the lowest and the highest value of flags of its own.
@@ -58,7 +58,7 @@ class Flags(metaclass=WithPresets):
     script: ClassVar[Script]
     traced: ClassVar[list[str]] = COEFS
     not_settings: ClassVar[list[str]] = NOT_SETTINGS
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = upgrade.PRESETS
+    presets: ClassVar[Mapping[str, Mapping[Any, Any]]] = upgrade.PRESETS
     limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
 
     # The flags that this package reads, which a trainer must keep.
@@ -90,7 +90,7 @@ class Flags(metaclass=WithPresets):
         cls,
         scheduled: Sequence[str] = (),
         not_settings: Sequence[str] = (),
-        presets: Mapping[str, Mapping[str, Any]] | None = None,
+        presets: Mapping[str, Mapping[Any, Any]] | None = None,
         limits: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         if Flags in cls.__bases__:
@@ -104,8 +104,9 @@ class Flags(metaclass=WithPresets):
         jax.tree_util.register_pytree_node_class(cls)
 
     @classmethod
-    def preset_defaults(cls, preset: str) -> dict[str, Any]:
-        return {name: value for name, value in cls.presets[preset].items() if name in cls.__dataclass_fields__}
+    def preset_defaults(cls, preset: str, players: int) -> dict[str, Any]:
+        defaults = {**cls.presets[preset], **cls.presets[preset].get(players, {})}
+        return {name: value for name, value in defaults.items() if name in cls.__dataclass_fields__}
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         flags = vars(self) | dict.fromkeys(STORAGE)

@@ -417,6 +417,13 @@ def schedule(flags, name, module=trainer):
     return [getattr(module.at_update(args, number), name) for number in range(1, 11)]
 
 
+def test_a_presets_values_for_a_number_of_players_yield_to_a_flag():
+    flags = "--num-players 3 --num-envs 64 --preset strong".split()
+    for args in (parse_flags(trainer.Args, flags), trainer.Args(preset="strong", num_players=3, num_envs=64)):
+        assert (args.hidden_size, args.num_envs, args.gae_lambda) == (256, 64, 0.9)
+    assert trainer.Args(preset="strong").hidden_size == trainer.Args(num_players=3).hidden_size == 128
+
+
 def test_the_entropy_coefficient_stays_where_it_is_after_ent_steps():
     found = schedule("--ent-coef 0.5 --final-ent-coef 0.1 --ent-steps 400", "ent_coef")
     assert found == pytest.approx([0.5, 0.4, 0.3, 0.2, *[0.1] * 6])
