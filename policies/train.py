@@ -1,4 +1,4 @@
-"""Train agents in stages, as those of policies/cards/2p, 4p and 5p were. The same command resumes.
+"""Train agents in stages, as those of policies/cards/4p and 5p were. The same command resumes.
 
 python policies/train.py --num-players 4
 

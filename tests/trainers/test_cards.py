@@ -436,7 +436,13 @@ def test_by_default_the_schedules_are_the_other_trainers(name):
 
 
 @pytest.mark.parametrize(
-    ("flags", "agent"), [("", "demo/ent0.18_seed5"), ("--preset strong --num-players 3", "3p/seed9")]
+    ("flags", "agent"),
+    [
+        ("", "demo/ent0.18_seed5"),
+        ("--preset strong", "2p/seed5"),
+        ("--preset strong --num-players 3", "3p/seed9"),
+        ("--preset strong --num-players 4", "4p-strong/seed5"),
+    ],
 )
 def test_a_preset_has_the_settings_and_the_folder_of_its_shipped_agents(flags, agent):
     shipped = read(ROOT / f"policies/cards/{agent}.safetensors")[1]
