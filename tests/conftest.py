@@ -32,6 +32,10 @@ def pytest_configure(config):
         gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # Or pytest's last collections take so long that xdist interrupts its workers.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def ctrl_c_reaches_children():
     """`nohup make test &` starts with signals ignored, and the processes that we interrupt would inherit that."""
