@@ -19,7 +19,7 @@ from hanabi_xp.evaluation.schema import Seats
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games import page
 from hanabi_xp.games.hints import Reply, replies
-from hanabi_xp.games.record import Game, Recorder, final_board
+from hanabi_xp.games.record import Game, Recorder, best_move, final_board
 
 MOST = 3  # misreadings that are told of each pair
 
@@ -45,12 +45,6 @@ def differences(logits: Array, others: list[Array], legal: Array, alive: Array, 
     moves = abs(apart).sum(-1) / 2
     has_nan = jnp.isnan(jnp.stack(others)).any(-1)
     return jnp.stack([plays, moves, jnp.ones_like(plays), has_nan], 1).sum(-1, where=alive)
-
-
-@jax.jit
-def twins_move(logits: Array, legal: Array, action: Array) -> Array:
-    """Its best move. Of tied ones, the move that was made."""
-    return (greedy(logits, legal) * (1 + jax.nn.one_hot(action, legal.shape[-1]))).argmax(-1)
 
 
 def follow(
@@ -87,7 +81,7 @@ def meet(env: HanabiEnv, policies: Sequence[LoadedPolicy], pair: Seats, rules: R
 
     def watch(turn: int, table: Position, logits: Array, action: Array) -> None:
         recorder.note(turn, table, logits, action)
-        moves.append(np.array(twins_move(twins.see(turn, table), table.legal[0], action)))
+        moves.append(np.array(best_move(twins.see(turn, table), table.legal[0], action)))
 
     table = play_batch(env, [policies[index] for index in seats], rules, games, watch, [twins])
     found = []

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
-from hanabi_xp.evaluation.play import greedy
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, decode
 from hanabi_xp.games.hints import Reply, replies
-from hanabi_xp.games.record import Game, follow
+from hanabi_xp.games.record import Game, best_move, follow
 
 Frame = dict[str, Any]
 Agents = Sequence[int | None]  # each seat's policy, or None for a person
@@ -104,11 +102,7 @@ def thoughts_of(
                     made = game.actions[turn] if agents[seat] == index else game.twins[turn]
                     logits[row] = np.where(np.arange(env.num_moves) == made, 0, -np.inf)
             chances = softmax(np.where(legal, np.nan_to_num(logits).astype(float), -1e300), -1)
-            best = (
-                (np.array(greedy(jnp.asarray(logits), table.legal[0])) * (1 + np.eye(env.num_moves)[action]))
-                .argmax(-1)
-                .tolist()
-            )
+            best = best_move(logits, legal, action).tolist()
             beliefs = np.array(policy.belief(team.carries[seat], table.obs[0])) if policy.belief else [None] * size
             turns[-1].append([Thought(chances[row], best[row], beliefs[row]) for row in range(len(games))])
     return turns

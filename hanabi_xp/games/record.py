@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from hanabi_xp.evaluation.play import Players, Position, Rules, advance, open_table, play_batch
+from hanabi_xp.evaluation.play import Players, Position, Rules, advance, greedy, open_table, play_batch
 from hanabi_xp.evaluation.policy import LoadedPolicy
 from hanabi_xp.game import HanabiEnv
 from hanabi_xp.games.board import Board, Card
@@ -58,6 +59,12 @@ def top_three(logits: np.ndarray, legal: np.ndarray) -> Odds:
     moves = np.flatnonzero(legal)
     probs = softmax(np.nan_to_num(logits[moves]).astype(float))
     return [(int(moves[index]), float(probs[index])) for index in (-probs).argsort(kind="stable")[:3]]
+
+
+@jax.jit
+def best_move(logits: Array, legal: Array, made: Array) -> Array:
+    """Of tied moves, the one that was made."""
+    return (greedy(logits, legal) * (1 + jax.nn.one_hot(made, legal.shape[-1]))).argmax(-1)
 
 
 def record(
