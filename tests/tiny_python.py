@@ -11,7 +11,6 @@ FLAGS = {
     "xp_inspect.py": ["--num-games", "4"],
     "xp_plot.py": [],
     "xp_sweep.py": [] if "status" in sys.argv else ["--dry-run"],
-    "policies/train.py": ["--dry-run"],
     "reinforce_toys.py": ["--num-updates", "20", "--num-seeds", "4"],
 }
 
