@@ -441,7 +441,7 @@ def test_by_default_the_schedules_are_the_other_trainers(name):
         ("", "demo/ent0.18_seed5"),
         ("--preset strong", "2p/seed5"),
         ("--preset strong --num-players 3", "3p/seed9"),
-        ("--preset strong --num-players 4", "4p-strong/seed5"),
+        ("--preset strong --num-players 4", "4p/seed5"),
         ("--preset strong --num-players 5", "5p-strong/seed11"),
     ],
 )
