@@ -99,7 +99,8 @@ def parse_flags(args_class: type[Args], argv: Sequence[str] | None = None) -> Ar
     with_defaults: Callable[..., Args] = args_class
     args = tyro.cli(args_class, args=words, default=with_defaults(preset=preset))
     defaults = with_defaults(preset=preset, num_players=args.num_players, init_from=args.init_from)
-    args = tyro.cli(args_class, args=words, default=defaults)
+    if defaults != with_defaults(preset=preset):
+        args = tyro.cli(args_class, args=words, default=defaults)
     if args.hand_size is None:
         args = replace(args, hand_size=standard_game(args.num_players)["hand_size"])
     check(args)

@@ -12,7 +12,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -83,10 +83,15 @@ def planned(sweep, tmp_path):
     return call
 
 
+@cache
+def papers_flags(script, players):
+    return vars(parse_flags(TRAINERS[script].Args, ["--num-players", str(players)]))
+
+
 def tally(runs, *names):
     """Counts the runs by these flags, having checked that all other settings are the paper's."""
     for run in runs.values():
-        default = vars(parse_flags(TRAINERS[run["script"]].Args, ["--num-players", str(run["num_players"])]))
+        default = papers_flags(run["script"], run["num_players"])
         assert {name for name in default if default[name] != run[name]} <= {*names, "seed", "run_dir"}
     return Counter(tuple(run.get(name) for name in ("script", *names)) for run in runs.values())
 
