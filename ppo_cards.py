@@ -35,7 +35,8 @@ STRONG: dict[Any, Any] = dict(total_timesteps=5e7, num_steps=32, learning_rate=1
 STRONG |= dict(gamma=0.999, gae_lambda=0.9, ent_coef=0.13, final_ent_coef=0.05, ent_steps=2e7)
 # By the number of players. Three have a run of a GPU's size. Four and five must learn to risk unhinted cards.
 STRONG[3] = dict(total_timesteps=1e8, hidden_size=256, num_envs=1024, num_minibatches=4, ent_steps=3e7, bomb_warmup=5e6)
-STRONG[4] = STRONG[5] = dict(final_ent_coef=0.06, bomb_warmup=1.5e7)
+STRONG[4] = dict(final_ent_coef=0.06, bomb_warmup=1.5e7)
+STRONG[5] = STRONG[4] | dict(ent_steps=3.5e7)  # With a faster fall, a seed can settle on a convention of its own.
 LIMITS = dict(token_size=(1, 2**12), belief_coef=(0, 10**9), ent_steps=(0, 1e18))
 
 
