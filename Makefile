@@ -33,7 +33,7 @@ test: .venv/installed-dev browser
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: .venv/installed-dev .venv/cuda
 	$(BIN)/pytest -m slow
