@@ -442,7 +442,7 @@ def test_by_default_the_schedules_are_the_other_trainers(name):
         ("--preset strong", "2p/seed5"),
         ("--preset strong --num-players 3", "3p/seed9"),
         ("--preset strong --num-players 4", "4p/seed5"),
-        ("--preset strong --num-players 5", "5p-strong/seed11"),
+        ("--preset strong --num-players 5", "5p/seed11"),
     ],
 )
 def test_a_preset_has_the_settings_and_the_folder_of_its_shipped_agents(flags, agent):
