@@ -49,7 +49,8 @@ def paint(images: Sequence[AxesImage], limits: tuple[float, float] | None = None
     By default it is the range of their scores, and at least one point wide, so that noise does not look like a pattern.
     """
     values = np.concatenate([np.ravel(np.asarray(image.get_array())) for image in images])
-    low, high = limits or (values.min(), max(values.max(), values.min() + 1))
+    top = max(values.max(), 1)
+    low, high = limits or (min(values.min(), top - 1), top)
     for image in images:
         image.set_clim(low, high)
         for text, value in zip(image.axes.texts, np.ravel(np.asarray(image.get_array())), strict=False):

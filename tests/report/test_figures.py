@@ -41,13 +41,14 @@ def test_each_of_figure_4s_panels_keeps_its_labels_to_itself(counts, words):
         assert (panel.bbox.min <= box.min).all() and (box.max <= panel.bbox.max).all()
 
 
-def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores():
+@pytest.mark.parametrize(("lowest", "limits"), [(24.8, (24, 25)), (0, (0, 1))])
+def test_the_matrix_names_its_seeds_and_its_colours_follow_the_scores(lowest, limits):
     results = made_up("a", [0.1], 3)
     for seating in results["seatings"]:
-        seating["mean"] = 21 + seating["seats"][0] / 10
+        seating["mean"] = lowest + seating["seats"][0] / 10
     (axes,) = figures.matrix(results).axes
     assert [text.get_text() for text in axes.get_xticklabels(minor=True)] == ["0", "1", "2"]
-    assert axes.images[0].get_clim() == (21, 22)  # at least a point wide
+    assert axes.images[0].get_clim() == limits  # at least a point wide, and only possible scores
 
 
 def test_a_bar_is_an_interval_only_where_there_is_one():
